@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 CORE := src/pydwfl/native/_core.abi3.so
-NATIVE := $(wildcard $(addprefix src/pydwfl/native/,*.c *.h */*.h *.cdef))
+NATIVE := $(shell find src/pydwfl/native -name '*.[ch]' -o -name '*.cdef')
 DEMO := examples/demo/perf.data --symfs examples/demo/sysroot
 
 .PHONY: build demo test lint bench dist check-dist clean
@@ -19,11 +19,11 @@ test: .venv/dev $(CORE)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 lint: .venv/dev
+	CFLAGS=-Werror $(BIN)/python build_dwfl.py
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	CFLAGS=-Werror $(BIN)/python build_dwfl.py
 
 bench: .venv/dev $(CORE)
 	$(BIN)/python -m compileall -q src
@@ -48,5 +48,5 @@ clean:
 	$(PIP) --editable '.[$(@F)]'
 	touch $@
 
-$(CORE): $(NATIVE) build_dwfl.py | .venv/installed
+$(CORE): $(NATIVE) build_dwfl.py build_stub.py | .venv/installed
 	$(BIN)/python build_dwfl.py

@@ -3,6 +3,7 @@
 import compileall
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from cffi import FFI
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = Path(__file__).resolve().parent / "src" / "pydwfl" / "native"
-LIBRARY = "_core.abi3.so"
+LIBRARY, STUB = "_core.abi3.so", "_core.pyi"
 # By their run-time names: the unversioned links come only with the development packages.
 ELFUTILS = ["-l:libdw.so.1", "-l:libelf.so.1"]
 WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Wstrict-prototypes"]
@@ -32,7 +33,7 @@ PROBES = [
 ]
 
 
-def declarations(headers: list[Path]) -> str:
+def declarations() -> str:
     """The headers as cffi wants them: each after those it includes, with no preprocessor lines."""
     texts: dict[Path, str] = {}
 
@@ -40,17 +41,17 @@ def declarations(headers: list[Path]) -> str:
         if header not in texts:
             text = header.read_text()
             for included in re.findall(r'^#include "(.+)"', text, re.MULTILINE):
-                add((header.parent / included).resolve())
+                add(NATIVE / included)
             texts[header] = re.sub(r"^#.*", "", text, flags=re.MULTILINE)
 
-    for header in headers:
+    for header in exported_headers():
         add(header)
-    return "\n".join(texts.values())
+    return "\n".join([*texts.values(), *(path.read_text() for path in sorted(NATIVE.glob("*/*.cdef")))])
 
 
 def exported_headers() -> list[Path]:
-    """Every header that Python sees; those in internal/ are for the C files alone."""
-    return sorted([*NATIVE.glob("*.h"), *NATIVE.glob("elfutils/*.h")])
+    """Every header that Python sees; those in a job's internal/ are for the C files alone."""
+    return sorted(NATIVE.glob("*/*.h"))
 
 
 def _words(variable: str, default: str = "") -> list[str]:
@@ -93,8 +94,7 @@ def _check_prerequisites(scratch: Path) -> None:
 
 def _write_bindings(target: Path) -> None:
     ffi = FFI()
-    ffi.cdef(declarations(exported_headers()))
-    ffi.cdef((NATIVE / "callbacks.cdef").read_text())
+    ffi.cdef(declarations())
     includes = "".join(f'#include "{header.relative_to(NATIVE)}"\n' for header in exported_headers())
     ffi.set_source("pydwfl.native._core", includes, compiler_verbose=False)
     ffi.emit_c_code(str(target))
@@ -122,11 +122,18 @@ def build(target: Path) -> None:
         ours = ["-O2", *_whole_program_flags(scratch), *WARNINGS, *_words("CFLAGS")]
         link = ["-shared", scratch / "bindings.o", *_link_flags()]
         # The linker replaces the file rather than writing into it, so running processes are safe.
-        _compile(*common, *ours, *sorted(NATIVE.glob("*.c")), *link, "-o", target)
+        _compile(*common, *ours, *sorted(NATIVE.glob("*/*.c")), *link, "-o", target)
+
+
+def write_stub(target: Path) -> None:
+    # By path, since hatchling loads this file without putting its folder on sys.path.
+    generator = runpy.run_path(str(Path(__file__).with_name("build_stub.py")))
+    target.write_text(generator["stub"](declarations()))
 
 
 def build_in_place() -> None:
     build(NATIVE / LIBRARY)
+    write_stub(NATIVE / STUB)
     # As pip does for a wheel: where Python may not write bytecode, compiling would outlast most runs.
     compileall.compile_dir(NATIVE.parent, quiet=1)
 
@@ -137,9 +144,9 @@ class BuildHook(BuildHookInterface):  # type: ignore[type-arg]
             build_in_place()
             return
         self._output = tempfile.TemporaryDirectory()
-        library = Path(self._output.name, LIBRARY)
-        build(library)
-        build_data["force_include"][str(library)] = f"pydwfl/native/{LIBRARY}"
+        for name, write in (LIBRARY, build), (STUB, write_stub):
+            write(path := Path(self._output.name, name))
+            build_data["force_include"][str(path)] = f"pydwfl/native/{name}"
         build_data["pure_python"] = False
         build_data["tag"] = "cp311-abi3-" + re.sub(r"[-.]", "_", sysconfig.get_platform())
 

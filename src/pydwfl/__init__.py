@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 from pydwfl.errors import Error
 
 if TYPE_CHECKING:
-    from pydwfl.arch.registers import Registers as Registers
-    from pydwfl.live.core import open_core as open_core
-    from pydwfl.live.process import attach as attach
+    from pydwfl.fleet import profile_files as profile_files
+    from pydwfl.live.core.open import open_core as open_core
+    from pydwfl.live.process.attach import attach as attach
     from pydwfl.model import Frame as Frame
     from pydwfl.model import Sample as Sample
     from pydwfl.model import Stack as Stack
     from pydwfl.output.formats import write_profile as write_profile
-    from pydwfl.output.handlers.runner import run_script as run_script
-    from pydwfl.perf.fleet import profile_files as profile_files
     from pydwfl.perf.recording import Recording as Recording
     from pydwfl.perf.recording import open as open
     from pydwfl.profile import Profile as Profile
+    from pydwfl.scripting.runner import run_script as run_script
     from pydwfl.unwind.memory import StackCopy as StackCopy
+    from pydwfl.unwind.registers import Registers as Registers
     from pydwfl.unwind.space import AddressSpace as AddressSpace
     from pydwfl.unwind.unwinder import Unwinder as Unwinder
 
@@ -28,16 +28,16 @@ _HOMES = {
     "Frame": "model",
     "Profile": "profile",
     "Recording": "perf.recording",
-    "Registers": "arch.registers",
+    "Registers": "unwind.registers",
     "Sample": "model",
     "Stack": "model",
     "StackCopy": "unwind.memory",
     "Unwinder": "unwind.unwinder",
-    "attach": "live.process",
+    "attach": "live.process.attach",
     "open": "perf.recording",
-    "open_core": "live.core",
-    "profile_files": "perf.fleet",
-    "run_script": "output.handlers.runner",
+    "open_core": "live.core.open",
+    "profile_files": "fleet",
+    "run_script": "scripting.runner",
     "write_profile": "output.formats",
 }
 

@@ -4,7 +4,7 @@ import pytest
 
 import pydwfl
 from pydwfl import arch
-from pydwfl.libdw.elf import Elf
+from pydwfl.elf.file import Elf
 
 from support.machines import MACHINES
 

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from pydwfl.libdw.elf import PT_NOTE, Elf
+from pydwfl.elf.file import PT_NOTE, Elf
 
 from support.machines import MACHINES
 from support.tracees import Emulated, Native

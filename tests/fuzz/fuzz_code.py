@@ -16,11 +16,11 @@ from pathlib import Path
 
 from pydwfl.arch import ARCHES
 from pydwfl.arch.compiled import compiled
-from pydwfl.binaries.binary import Binary
+from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.elf.file import Elf
 from pydwfl.errors import InputError
-from pydwfl.libdw.elf import Elf
-from pydwfl.unwind import code_step
-from pydwfl.unwind.place import Place
+from pydwfl.unwind.steps import code as code_step
+from pydwfl.unwind.steps.code_point import CodePoint
 
 RECORDINGS = Path(__file__).resolve().parents[1] / "recordings"
 PT_ARM_EXIDX = 0x7000_0001
@@ -72,7 +72,7 @@ def try_seed(seed, originals):
     text, rules = original.section(".text"), 0
     for _ in range(PLACES if elf.arch else 0):
         pc = max(text.address + chance.randrange(-64, text.size + 64), 0) & elf.arch.pc_mask
-        place = Place(elf.arch, binary, pc, chance.random() < 0.5)
+        place = CodePoint(elf.arch, binary, pc, chance.random() < 0.5)
         started = time.process_time()
         code_step.is_outermost(place)
         code_step.follows_call(place)

@@ -140,9 +140,9 @@ def make_input(seed, recordings):
 def read_from_the_heap(path):
     """Parses copies of exactly the right size, since a sanitizer sees no overrun inside a mapping."""
     from pydwfl.native import ffi, lib
-    from pydwfl.perf.buffers import Buffers
-    from pydwfl.perf.fields import sample_fields
-    from pydwfl.perf.stream import RecordStream
+    from pydwfl.perf.format.buffers import Buffers
+    from pydwfl.perf.format.fields import sample_fields
+    from pydwfl.perf.format.stream import RecordStream
 
     kept = []
 

@@ -20,7 +20,7 @@ def our_declarations():
     """All that is in elfutils/, and DWARF's constants wherever they are."""
     headers = "\n".join(path.read_text() for path in sorted(NATIVE.glob("elfutils/*.h")))
     others = "\n".join(
-        path.read_text() for path in sorted([*NATIVE.glob("internal/*.h"), *NATIVE.glob("*.c")])
+        path.read_text() for path in sorted([*NATIVE.glob("*/internal/*.h"), *NATIVE.glob("*/*.c")])
     )
     constants = re.findall(r"^\s+(DW_\w+ = \w+),", others, re.MULTILINE)
     return headers + "".join(f"enum {{ {constant} }};" for constant in constants)

@@ -9,8 +9,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import pydwfl
-from pydwfl.binaries import running_kernel
-from pydwfl.libdw.elf import Elf
+from pydwfl.binaries.kernel import running as running_kernel
+from pydwfl.elf.file import Elf
 
 from support import program
 from support.perf_writer import PLAIN_FIELDS, PerfData

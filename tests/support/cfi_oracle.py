@@ -7,13 +7,13 @@ from importlib import import_module
 from elftools.dwarf.callframe import FDE, RegisterRule
 from elftools.elf.elffile import ELFFile
 
-from pydwfl.arch.code.instruction import Flow
+from pydwfl.arch.instruction import Flow
 from pydwfl.arch.rule import CFA, Value
-from pydwfl.binaries.binary import Binary
-from pydwfl.libdw.elf import Elf
-from pydwfl.unwind import code_step
-from pydwfl.unwind.code_image import CodeImage
-from pydwfl.unwind.place import Place
+from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.elf.file import Elf
+from pydwfl.unwind.steps import code as code_step
+from pydwfl.unwind.steps.code_image import CodeImage
+from pydwfl.unwind.steps.code_point import CodePoint
 
 from support import run
 
@@ -31,7 +31,7 @@ def without_symbols(machine, path):
 
 
 def place(binary, pc, is_activation=True):
-    return Place(binary.elf.arch, binary, pc, is_activation)
+    return CodePoint(binary.elf.arch, binary, pc, is_activation)
 
 
 def cfi_tables(path, count, longest=1000):
@@ -62,7 +62,7 @@ def compare(binary, tables):
 
 def reader_of(binary):
     arch = binary.elf.arch
-    return import_module(f"pydwfl.arch.code.{arch.code_reader}").CodeReader(arch, CodeImage(binary))
+    return import_module(f"pydwfl.arch.{arch.code_reader}.decoder").CodeReader(arch, CodeImage(binary))
 
 
 def _places(binary, tables):

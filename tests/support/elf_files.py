@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from pydwfl.arch import named
-from pydwfl.binaries.finder import Finder, Wanted
+from pydwfl.binaries.files.finder import FileRequest, Finder
 
 from support import run
 
@@ -66,7 +66,7 @@ def by_id(folder, build_id, suffix=""):
 
 
 def find(path=RECORDED, build_id=ID, **options):
-    return Finder(**options).find(Wanted(str(path), build_id), X86_64)
+    return Finder(**options).find(FileRequest(str(path), build_id), X86_64)
 
 
 def contents(binary):

@@ -5,9 +5,9 @@ import re
 
 from elftools.elf.elffile import ELFFile
 
-from pydwfl.binaries.binary import Binary
-from pydwfl.binaries.namer import Namer
-from pydwfl.libdw.elf import Elf
+from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.binaries.symbols.namer import Namer
+from pydwfl.elf.file import Elf
 
 from support import ROOT, run
 

@@ -4,8 +4,8 @@ from contextlib import closing
 from types import SimpleNamespace
 
 from pydwfl.native import ffi, lib
-from pydwfl.perf import records
-from pydwfl.perf.stream import RecordStream
+from pydwfl.perf.format import records
+from pydwfl.perf.format.stream import RecordStream
 
 SCALARS = ("period", "pid", "tid", "cpu", "in_kernel", "in_guest", "user_chain_is_exact", "abi")
 

@@ -4,7 +4,7 @@ import pytest
 
 import pydwfl
 from pydwfl import Registers
-from pydwfl.unwind import cfi_step
+from pydwfl.unwind.steps import cfi as cfi_step
 
 from support.frames import SP, Library
 

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.rule import CFA, Rule, Value
-from pydwfl.native import CData, ffi, lib
+from pydwfl.native.untyped import CData, ffi, lib
 
 _FLAGS = (
     "signs_return_addresses",

@@ -7,7 +7,7 @@ from pydwfl.arch.signals import SignalFrame
 from pydwfl.model import ByteOrder
 
 
-class Pop(NamedTuple):
+class StackAdjustment(NamedTuple):
     """A kind of instruction that resizes a frame: `size` bytes, starting with `code` under `mask`."""
 
     size: int
@@ -89,7 +89,7 @@ class Arch(NamedTuple):
     """Where those are callee-saved anyway, one more that it saves and few functions do, tracked or not."""
     doubted_frame_size: int = 0
     """Up to this size, a frame may be one of assembly code whose CFI has lost count of its pushes."""
-    pops: tuple[Pop, ...] = ()
+    pops: tuple[StackAdjustment, ...] = ()
     """Those that CFI may take no note of: GCC's and LLVM's take several steps for one, or omit epilogues."""
 
     @property
@@ -122,10 +122,10 @@ def unused(count: int) -> tuple[None, ...]:
 
 def pops(
     byte_order: ByteOrder, *masked: tuple[int, int], size: int = 4, register: int | None = None
-) -> tuple[Pop, ...]:
+) -> tuple[StackAdjustment, ...]:
     """From pairs of an instruction and its mask."""
     return tuple(
-        Pop(size, code.to_bytes(size, byte_order), mask.to_bytes(size, byte_order), register)
+        StackAdjustment(size, code.to_bytes(size, byte_order), mask.to_bytes(size, byte_order), register)
         for code, mask in masked
     )
 

@@ -11,13 +11,13 @@ _LONGEST_TRAMPOLINE = 12
 _LARGEST_FRAME = 1 << 18  # vector and matrix registers are saved in it too
 
 
-class Instruction(NamedTuple):
+class TrampolineInstruction(NamedTuple):
     code: bytes
     pops: int = 0
     """How many bytes it adds to SP."""
 
 
-Trampoline = tuple[Instruction, ...]
+Trampoline = tuple[TrampolineInstruction, ...]
 
 
 class Candidate(NamedTuple):
@@ -86,11 +86,11 @@ def slots(start: int, size: int, registers: tuple[int | None, ...]) -> dict[int,
 
 
 def instructions(byte_order: ByteOrder, *words: int, size: int = 4) -> Trampoline:
-    return tuple(Instruction(word.to_bytes(size, byte_order)) for word in words)
+    return tuple(TrampolineInstruction(word.to_bytes(size, byte_order)) for word in words)
 
 
 def hex_instructions(*codes: str) -> Trampoline:
-    return tuple(Instruction(bytes.fromhex(code)) for code in codes)
+    return tuple(TrampolineInstruction(bytes.fromhex(code)) for code in codes)
 
 
 def is_plain_rt_frame(frame: Candidate, link_register: int, info: int = 0, size_field: int = 2) -> bool:

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from pydwfl.cli import options, report
+from pydwfl.cli import options
+from pydwfl.cli import summary as report
 from pydwfl.cli.progress import progress
 from pydwfl.output.destination import destination
 from pydwfl.output.text import printable

@@ -4,10 +4,11 @@ import argparse
 import atexit
 import sys
 
-from pydwfl.cli import options, report
+from pydwfl.cli import options
+from pydwfl.cli import summary as report
 from pydwfl.cli.messages import say
 from pydwfl.cli.progress import progress
-from pydwfl.output.handlers.runner import Script, is_from_script, open_for_script
+from pydwfl.scripting.runner import Script, is_from_script, open_for_script
 
 _FAILED = 1
 

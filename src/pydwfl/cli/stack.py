@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pydwfl.cli import options
 from pydwfl.cli.messages import say
 from pydwfl.errors import UsageError
-from pydwfl.live.core import open_core
-from pydwfl.live.process import attach
+from pydwfl.live.core.open import open_core
+from pydwfl.live.process.attach import attach
 from pydwfl.model import Frame, Stack
 from pydwfl.output.destination import destination
 from pydwfl.output.text import printable

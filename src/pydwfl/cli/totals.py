@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pydwfl.cli import report
+from pydwfl.cli import summary as report
 from pydwfl.perf.summary import FileUse, Summary
 
 _MOST_ADVICE = 5

@@ -7,14 +7,15 @@ from contextlib import ExitStack
 from itertools import count
 from typing import Any, BinaryIO
 
-from pydwfl.cli import options, report, totals
+from pydwfl.cli import options, totals
+from pydwfl.cli import summary as report
 from pydwfl.cli.messages import say
 from pydwfl.cli.progress import progress
 from pydwfl.errors import InputError, UsageError, checked_integer
+from pydwfl.fleet import MOST_JOBS, profile_files
+from pydwfl.fleet.reader import FileProfiler, FileResult, MergedFiles
 from pydwfl.output.destination import destination, refuse_to_overwrite
 from pydwfl.output.formats import BINARY_FORMATS, FORMATS, PROFILE_FORMATS, format_for, write_profile_to
-from pydwfl.perf.fleet import MOST_JOBS, profile_files
-from pydwfl.perf.fleet.reader import FileResult, MergedFiles, Reader
 from pydwfl.perf.recording import Recording
 from pydwfl.profile import Profile
 
@@ -130,7 +131,7 @@ def _read_each(
             recording.on_progress = update
             consume(recording)
 
-    reader, results = Reader(keywords), []
+    reader, results = FileProfiler(keywords), []
     for file in files:
         results.append(reader.read(file, consume_with_bar))
         _tell_failure(results[-1], files)
@@ -141,9 +142,9 @@ def _merge(arguments: argparse.Namespace, files: list[str], keywords: dict[str, 
     with ExitStack() as resources:
         executor, jobs, done = None, 1 if arguments.jobs is None else arguments.jobs, count(1)
         if arguments.scheduler:
-            from pydwfl.cli.cluster import cluster
+            from pydwfl.fleet.cluster import cluster
 
-            executor = resources.enter_context(cluster(arguments.scheduler))
+            executor = resources.enter_context(cluster(arguments.scheduler, say))
         update = resources.enter_context(progress("recordings", len(files), "file", not arguments.quiet))
 
         def on_file(result: FileResult) -> None:

@@ -10,11 +10,11 @@ from itertools import islice
 from types import TracebackType
 from typing import Any, NamedTuple, Protocol
 
+from pydwfl.elf.file import Elf
 from pydwfl.errors import LibraryError, UsageError, checked_integer, checked_word
-from pydwfl.libdw.elf import Elf
 from pydwfl.libdw.library import take_error
 from pydwfl.model import ByteOrder
-from pydwfl.native import CData, ffi, lib
+from pydwfl.native.untyped import CData, ffi, lib
 
 _WORD_MASK = (1 << 64) - 1
 _MOST_THREADS = 1 << 18

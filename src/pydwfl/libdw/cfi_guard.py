@@ -1,7 +1,7 @@
 """Makes a file's call frame information safe for libdw to read. Only our private copy of it changes."""
 
-from pydwfl.libdw.elf import Elf
-from pydwfl.native import CData, ffi, lib
+from pydwfl.elf.file import Elf
+from pydwfl.native.untyped import CData, ffi, lib
 
 _PT_GNU_EH_FRAME = 0x6474E550
 _HEADER_START = b"\x01\x1b"  # version 1, then a 32-bit distance to .eh_frame

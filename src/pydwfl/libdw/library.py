@@ -1,7 +1,7 @@
 """The loaded libdw itself: its version and its errors."""
 
 from pydwfl.arch import Arch
-from pydwfl.native import ffi, lib
+from pydwfl.native.untyped import ffi, lib
 
 
 def version() -> tuple[int, int]:

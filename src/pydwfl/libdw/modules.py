@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from pydwfl.elf.file import ET_DYN, ET_EXEC, Elf, open_regular_file
 from pydwfl.errors import InputError, UsageError
 from pydwfl.libdw import cfi_guard
-from pydwfl.libdw.elf import ET_DYN, ET_EXEC, Elf, open_regular_file
 from pydwfl.libdw.library import take_error
 from pydwfl.libdw.session import Session
 from pydwfl.model import ByteOrder
-from pydwfl.native import CData, ffi, lib
+from pydwfl.native.untyped import CData, ffi, lib
 
 _ET_REL = 1
 _ADDRESSES = 1 << 64

@@ -2,12 +2,12 @@
 
 import weakref
 
+from pydwfl.elf.file import Elf
 from pydwfl.errors import InputError, LibraryError
 from pydwfl.libdw.attachment import Attachment, Callbacks
-from pydwfl.libdw.elf import Elf
 from pydwfl.libdw.library import take_error
 from pydwfl.model import ByteOrder
-from pydwfl.native import CData, ffi, lib
+from pydwfl.native.untyped import CData, ffi, lib
 
 
 def _end(dwfl: CData, borrowed: list[Elf]) -> None:

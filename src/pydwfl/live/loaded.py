@@ -1,7 +1,7 @@
 """What the target's own memory says about the ELF files loaded in it."""
 
+from pydwfl.elf.file import PT_NOTE, Elf
 from pydwfl.errors import InputError
-from pydwfl.libdw.elf import PT_NOTE, Elf
 
 ANONYMOUS = "//anon"
 HEADER_BYTES = 4096

@@ -3,7 +3,7 @@
 import struct
 
 from pydwfl.arch import Arch
-from pydwfl.arch.registers import Registers
+from pydwfl.unwind.registers import Registers
 
 
 def parse_register_set(arch: Arch, data: bytes) -> Registers | None:

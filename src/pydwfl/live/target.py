@@ -17,11 +17,11 @@ def no_stack() -> Stack:
 class _TargetUnwinder(Unwinder):
     @property
     def walker(self) -> Walker:
-        assert self._walker is not None  # a closed Target refuses first
+        assert self._walker is not None  # a closed Inferior refuses first
         return self._walker
 
 
-class Target:
+class Inferior:
     """An `Unwinder` for the threads of one process. Calls from several threads are serialised."""
 
     def __init__(self, **options: Unpack[UnwinderOptions]) -> None:

@@ -1,6 +1,10 @@
-"""The compiled module: the part of libdw that we declare, and our own C."""
+"""The compiled module: the part of libdw that we declare, and our own C.
 
-from typing import Any, TypeAlias
+Each folder is one job, with its C files and the Python that fronts them. The build writes `_core.pyi`, which
+types `ffi` and `lib`. Its classes, such as `pd_walk` and `Pointer`, exist only under `TYPE_CHECKING`.
+"""
+
+from typing import TypeVar
 
 from pydwfl.errors import LibraryError
 
@@ -14,17 +18,16 @@ except ImportError as error:
         "`dnf install elfutils-libs` or conda-forge's `elfutils`"
     ) from None
 
-CData: TypeAlias = Any
-"""A pointer, array or struct of cffi's."""
+_Result = TypeVar("_Result")
 
 lib.elf_version(lib.EV_CURRENT)
 
 
-def enough_memory(result: CData) -> CData:
+def enough_memory(result: _Result) -> _Result:
     """Passes on the result of a C function that gives null or false only when it cannot allocate."""
     if not result:
         raise MemoryError
     return result
 
 
-__all__ = ["CData", "enough_memory", "ffi", "lib"]
+__all__ = ["enough_memory", "ffi", "lib"]

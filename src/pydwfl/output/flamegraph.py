@@ -20,7 +20,7 @@ from pathlib import Path
 from string import Template
 from typing import Any, BinaryIO
 
-from pydwfl.binaries.jit_files import PYTHON_PREFIX
+from pydwfl.binaries.jit.formats import PYTHON_PREFIX
 from pydwfl.model import Location
 from pydwfl.output.text import printable
 from pydwfl.output.viewers import WHOLE_ENDS, ShownFrame, shown_frames

@@ -4,8 +4,8 @@ import os
 from typing import BinaryIO
 
 from pydwfl.model import Location
-from pydwfl.native import ffi, lib
 from pydwfl.native.totals import Totals
+from pydwfl.native.untyped import ffi, lib
 from pydwfl.output.templates import LineWriter, Texts
 from pydwfl.output.text import printable
 from pydwfl.output.viewers import WHOLE_ENDS, shown_frames

@@ -4,9 +4,9 @@ from json.encoder import encode_basestring_ascii
 from typing import BinaryIO
 
 from pydwfl.model import Location
-from pydwfl.native import lib
+from pydwfl.native.untyped import lib
 from pydwfl.output.templates import hole, write_samples
-from pydwfl.perf.batch import Lane
+from pydwfl.perf.batch import ThreadContext
 from pydwfl.perf.recording import Recording
 
 _COMMA, _PC, _VIA = map(hole, (lib.PD_HOLE_COMMA, lib.PD_HOLE_PC, lib.PD_HOLE_VIA))
@@ -28,7 +28,7 @@ def _moving(number: int | None) -> str:
     return "null" if number is None else f"{_DECIMAL}{number};"
 
 
-def _sample_template(lane: Lane) -> str:
+def _sample_template(lane: ThreadContext) -> str:
     return (
         f'{{"comm": {_json(lane.comm)}, "pid": {_json(lane.pid)}, "tid": {_json(lane.tid)}, '
         f'"time": {hole(lib.PD_HOLE_TIME)}, "cpu": {hole(lib.PD_HOLE_CPU)}, "event": {_json(lane.event)}, '

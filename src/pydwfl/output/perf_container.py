@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from pydwfl.errors import OutputError
-from pydwfl.perf import metadata
-from pydwfl.perf.events import RAW, TRACEPOINT, Event
-from pydwfl.perf.header import FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE
-from pydwfl.perf.records import STRUCT_PREFIX
-from pydwfl.perf.stream import RecordStream
+from pydwfl.perf.format import metadata
+from pydwfl.perf.format.events import RAW, TRACEPOINT, Event
+from pydwfl.perf.format.header import FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE
+from pydwfl.perf.format.records import STRUCT_PREFIX
+from pydwfl.perf.format.stream import RecordStream
 
 LARGEST_RECORD = 0xFFF8
 _HEADER_SIZE = 8

@@ -6,13 +6,13 @@ from typing import BinaryIO
 
 from pydwfl import arch
 from pydwfl.model import Sample
-from pydwfl.native import lib
+from pydwfl.native.untyped import lib
 from pydwfl.output.perf_container import LARGEST_RECORD, open_container
-from pydwfl.perf import events, records
-from pydwfl.perf.events import Event, flag_mask
-from pydwfl.perf.fields import locate_fields
+from pydwfl.perf.format import events, records
+from pydwfl.perf.format.events import Event, flag_mask
+from pydwfl.perf.format.fields import locate_fields
+from pydwfl.perf.format.records import STRUCT_PREFIX
 from pydwfl.perf.recording import Recording
-from pydwfl.perf.records import STRUCT_PREFIX
 
 _IN_KERNEL = (1 << 64) - 128
 _IN_USER = (1 << 64) - 512

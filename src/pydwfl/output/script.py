@@ -4,11 +4,11 @@ from typing import BinaryIO
 
 from pydwfl.errors import UsageError
 from pydwfl.model import Location
-from pydwfl.native import lib
+from pydwfl.native.untyped import lib
 from pydwfl.output.templates import hole, write_samples
 from pydwfl.output.text import printable
-from pydwfl.perf.batch import Lane
-from pydwfl.perf.events import BREAKPOINT, CACHE, HARDWARE, RAW, SOFTWARE, TRACEPOINT
+from pydwfl.perf.batch import ThreadContext
+from pydwfl.perf.format.events import BREAKPOINT, CACHE, HARDWARE, RAW, SOFTWARE, TRACEPOINT
 from pydwfl.perf.recording import Recording
 from pydwfl.tables import Memo
 
@@ -74,7 +74,7 @@ class _Script:
         self._names = Memo(self._name_text)
         self._modules = Memo(self._module_text)
 
-    def sample_template(self, lane: Lane) -> str:
+    def sample_template(self, lane: ThreadContext) -> str:
         event, width = self._events[lane.event_index], self._id_width
         fields = self._event_fields[lane.event_index]
         has_chain = "ip" in fields and event.sample_type & _HAS_CHAIN

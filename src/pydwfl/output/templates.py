@@ -6,8 +6,8 @@ from itertools import accumulate, repeat
 from typing import BinaryIO, TypeAlias
 
 from pydwfl.model import Location
-from pydwfl.native import CData, ffi, lib
-from pydwfl.perf.batch import Lane
+from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.perf.batch import ThreadContext
 from pydwfl.perf.recording import Recording
 from pydwfl.unwind.sites import ENDS, VIAS, Sites
 
@@ -78,7 +78,7 @@ class LineWriter:
 def write_samples(
     recording: Recording,
     out: BinaryIO,
-    word_lane: Callable[[Lane], str],
+    word_lane: Callable[[ThreadContext], str],
     word_site: SiteWording,
     word_leaf: SiteWording | None = None,
 ) -> None:

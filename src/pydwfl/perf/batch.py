@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from pydwfl.model import Sample
-from pydwfl.native import CData, ffi
+from pydwfl.native.untyped import CData, ffi
 from pydwfl.unwind.sites import ENDS, Sites
 
 Row: TypeAlias = tuple[int, int, int, int, int, int, int, bool]
@@ -14,7 +14,7 @@ Row: TypeAlias = tuple[int, int, int, int, int, int, int, bool]
 _ROW = struct.Struct("=QQIiIIB?6x")  # pd_row
 
 
-class Lane(NamedTuple):
+class ThreadContext(NamedTuple):
     """What the samples of one thread and event have in common."""
 
     comm: str | None
@@ -28,7 +28,7 @@ class Lane(NamedTuple):
 class Batch:
     """A view of the C loop's rows and their frames, valid until the loop goes on."""
 
-    def __init__(self, native: CData, sites: Sites, lanes: list[Lane]) -> None:
+    def __init__(self, native: CData, sites: Sites, lanes: list[ThreadContext]) -> None:
         self.native = native
         self.sites = sites
         self.lanes = lanes

@@ -6,17 +6,17 @@ from typing import NamedTuple, TypeVar
 
 from pydwfl import arch
 from pydwfl.arch.compiled import translator
-from pydwfl.binaries.kernel import KernelSymbols
-from pydwfl.native import CData, ffi, lib
-from pydwfl.perf import records
-from pydwfl.perf.batch import Batch, Lane
-from pydwfl.perf.host import Host
+from pydwfl.binaries.kernel.symbols import KernelSymbols
+from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.perf.batch import Batch, ThreadContext
+from pydwfl.perf.format import records
+from pydwfl.perf.format.stream import RecordStream
+from pydwfl.perf.host import HostFiles
 from pydwfl.perf.jit_watch import JitWatch
 from pydwfl.perf.selection import Selection
-from pydwfl.perf.stream import RecordStream
 from pydwfl.perf.tasks import Tasks
 from pydwfl.unwind.space import Mappings
-from pydwfl.unwind.walker import Target, Walker
+from pydwfl.unwind.walker import Walker, WalkSpace
 
 _Taken = TypeVar("_Taken")
 
@@ -29,7 +29,12 @@ class RawRecord(NamedTuple):
 
 class Batcher:
     def __init__(
-        self, stream: RecordStream, walker: Walker, kernel: KernelSymbols, host: Host, selection: Selection
+        self,
+        stream: RecordStream,
+        walker: Walker,
+        kernel: KernelSymbols,
+        host: HostFiles,
+        selection: Selection,
     ) -> None:
         self._stream = stream
         self.walker = walker
@@ -47,9 +52,9 @@ class Batcher:
         walker.objection = self.host.objection
         self.tasks = Tasks(stream.build_ids, self.jit, self.host)
         self.on_progress: Callable[[int], None] | None = None
-        self.lanes: list[Lane] = []
-        self._lane_numbers: dict[Lane, int] = {}
-        self._targets: dict[int, Target] = {}  # by lane number; they keep what C's lanes point to alive
+        self.lanes: list[ThreadContext] = []
+        self._lane_numbers: dict[ThreadContext, int] = {}
+        self._targets: dict[int, WalkSpace] = {}  # by lane number; they keep what C's lanes point to alive
         self._translators: dict[tuple[arch.Arch, int], CData] = {}
         self._candidates: dict[tuple[int, int], tuple[arch.Arch, ...]] = {}
         self._losses = [0, 0]  # as reported for the ring buffers, and for the events
@@ -121,7 +126,7 @@ class Batcher:
             case records.Fork():
                 self.tasks.fork(record)
                 lib.pd_batcher_forget_task(self.native, record.pid, record.tid)
-            case records.KernelSymbol(unregistered=False):
+            case records.Ksymbol(unregistered=False):
                 self.walker.sites.name_all()  # it may take the place of one that earlier samples fell in
                 self.kernel.add_symbol(record.address, record.size, record.name)
             case records.Lost():
@@ -148,7 +153,7 @@ class Batcher:
             arches = tuple(sorted(arches, key=partial(self._doubts, event.user_register_mask, mappings)))
         target = self.walker.target(mappings, arches)
         ids = (None if number == -1 else number for number in (lane.pid, lane.tid))
-        facts = Lane(
+        facts = ThreadContext(
             comm, next(ids), next(ids), event.name, lane.event, target.arch.name if target.arch else None
         )
         lane.number = self._lane_numbers.setdefault(facts, len(self.lanes))

@@ -7,14 +7,14 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 
-from pydwfl.binaries import running_kernel
-from pydwfl.binaries.finder import Finder, Wanted
-from pydwfl.binaries.kernel import KERNEL_IMAGE
-from pydwfl.binaries.trees import HOST
+from pydwfl.binaries.files.finder import FileRequest, Finder
+from pydwfl.binaries.files.trees import HOST
+from pydwfl.binaries.kernel import running as running_kernel
+from pydwfl.binaries.kernel.symbols import KERNEL_IMAGE
+from pydwfl.elf.file import PF_X, Elf, same_build_id
 from pydwfl.errors import InputError
-from pydwfl.libdw.elf import PF_X, Elf, same_build_id
-from pydwfl.perf.records import Mmap
-from pydwfl.perf.stream import RecordStream
+from pydwfl.perf.format.records import Mmap
+from pydwfl.perf.format.stream import RecordStream
 
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/bin/", "/sbin/")
 _MOST_WITNESSES = 16
@@ -22,7 +22,7 @@ _CLOCK_SLACK = 2  # seconds; some file systems round their times
 _INODE_MASK = 0xFFFF_FFFF  # overlayfs may put a layer's number above
 
 
-class Host:
+class HostFiles:
     """perf records ids only for the files that samples fell in, and none at all in a pipe or when killed."""
 
     def __init__(self, stream: RecordStream, finder: Finder) -> None:
@@ -66,7 +66,7 @@ class Host:
         """Whether several files were mapped under one path, for which the recording has one id at most."""
         return path in self._stream.ambiguous_paths or len(self._inodes.get(path, ())) > 1
 
-    def objection(self, wanted: Wanted, elf: Elf) -> str | None:
+    def objection(self, wanted: FileRequest, elf: Elf) -> str | None:
         """Why the file that was found cannot be the one that was mapped."""
         path = wanted.path
         if self._is_namesake(wanted, elf):
@@ -87,7 +87,7 @@ class Host:
         self.unconfirmed.append(path)
         return None
 
-    def _is_namesake(self, wanted: Wanted, elf: Elf) -> bool:
+    def _is_namesake(self, wanted: FileRequest, elf: Elf) -> bool:
         """Of several files with one path, the inode tells which is the one that this host has there."""
         inodes = self._inodes.get(wanted.path, set())
         if not wanted.inode or len(inodes) < 2 or (own := self._node(wanted.path)[1]) not in inodes:

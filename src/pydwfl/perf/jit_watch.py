@@ -2,10 +2,10 @@
 
 import os
 
-from pydwfl.binaries.jit import JitFunctions
-from pydwfl.binaries.jit_places import JitPlaces
-from pydwfl.native import CData
-from pydwfl.perf.stream import RecordStream
+from pydwfl.binaries.jit.functions import JitFunctions
+from pydwfl.binaries.jit.search_path import JitSearchPath
+from pydwfl.native.untyped import CData
+from pydwfl.perf.format.stream import RecordStream
 from pydwfl.unwind.walker import Walker
 
 _NEVER = (1 << 64) - 1
@@ -20,7 +20,7 @@ class JitWatch:
         self._batcher = batcher
         self._walker = walker
         folder = os.path.dirname(os.path.abspath(stream.name)) if os.path.exists(stream.name) else None
-        self._places = JitPlaces(walker.finder.places.root, folder)
+        self._places = JitSearchPath(walker.finder.places.root, folder)
         self._processes: list[JitFunctions] = []
         self._due: dict[JitFunctions, int] = {}
         batcher.deadline = _NEVER

@@ -3,30 +3,27 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO, Self, TypeAlias, Unpack
+from typing import BinaryIO, Self, TypeAlias, Unpack
 
-from pydwfl.binaries.finder import Finder, Path
-from pydwfl.binaries.kernel import KernelSymbols
-from pydwfl.binaries.namer import Namer
+from pydwfl.binaries.files.finder import Finder, Path
+from pydwfl.binaries.kernel.symbols import KernelSymbols
+from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.errors import UsageError, optional_path
 from pydwfl.model import Sample
-from pydwfl.native import ffi
 from pydwfl.native.totals import Totals
+from pydwfl.native.untyped import ffi
 from pydwfl.perf.batch import Batch
 from pydwfl.perf.batcher import Batcher
-from pydwfl.perf.host import Host
+from pydwfl.perf.format.stream import RecordStream
+from pydwfl.perf.host import HostFiles
 from pydwfl.perf.selection import Ids, Names, Selection, Times
-from pydwfl.perf.stream import RecordStream
 from pydwfl.perf.summary import FileUse, Summary, summarise, unreached_files
 from pydwfl.profile import Context, Profile
 from pydwfl.unwind.sites import ENDS
 from pydwfl.unwind.unwinder import UnwinderOptions
 from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker
 
-if TYPE_CHECKING:
-    from pydwfl.perf.closeup import Closeup
-
-Source: TypeAlias = Path | BinaryIO
+Input: TypeAlias = Path | BinaryIO
 
 # From then on, perf as distributions build it uses libstdc++'s demangler, which cannot leave parameters out.
 _PARAMETERS_SINCE = (6, 4)
@@ -36,15 +33,20 @@ class Recording:
     """An iterator of `Sample`s in time order, read once. Calls from several threads are serialised."""
 
     def __init__(
-        self, stream: RecordStream, kernel: KernelSymbols, walker: Walker, host: Host, selection: Selection
+        self,
+        stream: RecordStream,
+        kernel: KernelSymbols,
+        walker: Walker,
+        host: HostFiles,
+        selection: Selection,
     ) -> None:
         self.stream = stream
         """For pydwfl's own outputs."""
         self._kernel = kernel
         self._walker = walker
         self._selection = selection
-        self._batcher = Batcher(stream, self._walker, self._kernel, host, self._selection)
-        self._batches = self._batcher.batches()
+        self.batcher = Batcher(stream, self._walker, self._kernel, host, self._selection)
+        self._batches = self.batcher.batches()
         self._pending: Iterator[Sample] = iter(())
         self._lock = threading.RLock()
         self._is_closed = self._was_interrupted = False
@@ -77,11 +79,11 @@ class Recording:
         with self._lock:
             for s in self._pending:
                 profile.add_stack(s, event=s.event, comm=s.comm, pid=s.pid, tid=s.tid, period=s.period)
-            self._batcher.native.totals = totals.native
+            self.batcher.native.totals = totals.native
             try:
                 next(self._guarded_batches(), None)
             finally:
-                self._batcher.native.totals = ffi.NULL
+                self.batcher.native.totals = ffi.NULL
             sites, contexts = self._walker.sites, self._contexts(totals)
             sites.name_all()
             if self._walker.namer.by_function:
@@ -95,7 +97,7 @@ class Recording:
     def _contexts(self, totals: Totals) -> dict[int, Context]:
         contexts = {}
         for number in totals.contexts():
-            comm, pid, tid, event, _, _ = self._batcher.lanes[number // len(ENDS)]
+            comm, pid, tid, event, _, _ = self.batcher.lanes[number // len(ENDS)]
             contexts[number] = Context(event, comm, pid, tid, ENDS[number % len(ENDS)])
         return contexts
 
@@ -103,20 +105,20 @@ class Recording:
     def summary(self) -> Summary:
         """Why the stacks read so far ended, and what would make them whole."""
         with self._lock:
-            return summarise(self.stream, self._batcher, self._walker, self._kernel, self._selection)
+            return summarise(self.stream, self.batcher, self._walker, self._kernel, self._selection)
 
     @property
     def on_progress(self) -> Callable[[int], None] | None:
         """For the command line: called now and then with the number of bytes read so far."""
-        return self._batcher.on_progress
+        return self.batcher.on_progress
 
     @on_progress.setter
     def on_progress(self, callback: Callable[[int], None] | None) -> None:
-        self._batcher.on_progress = callback
+        self.batcher.on_progress = callback
 
     def unreached_files(self) -> list[FileUse]:
         """For `pydwfl info`: the files that were mapped, but that no stack has reached."""
-        return unreached_files(self._batcher, self._walker)
+        return unreached_files(self.batcher, self._walker)
 
     def batches(self) -> Iterator[Batch]:
         """For pydwfl's own outputs: the remaining samples in bulk."""
@@ -124,15 +126,9 @@ class Recording:
 
     def records(self) -> Iterator[tuple[int, bytes, int, Sample | None]]:
         """For pydwfl's own outputs: (type, bytes, event index, sample or None) of each remaining record."""
-        self._batcher.native.every_record = True
+        self.batcher.native.every_record = True
         for batch in self._guarded_batches():
-            yield *self._batcher.current_record(), next(batch.samples()) if batch else None
-
-    def closeup(self) -> "Closeup":
-        """For scripts: another way to read the remaining samples."""
-        from pydwfl.perf.closeup import Closeup
-
-        return Closeup(self._batcher)
+            yield *self.batcher.current_record(), next(batch.samples()) if batch else None
 
     def _guarded_batches(self) -> Iterator[Batch | None]:
         while True:
@@ -199,12 +195,12 @@ class Opener:
         self._kallsyms, self._vmlinux = optional_path("kallsyms", kallsyms), optional_path("vmlinux", vmlinux)
         self._max_stack, self._cache = max_stack, cache
 
-    def open(self, source: Source) -> Recording:
+    def open(self, source: Input) -> Recording:
         self._finder.forget_lookups()
         stream = RecordStream(source)
         try:
             namer = self._namers[not self._like_perf or stream.is_by_perf_since(*_PARAMETERS_SINCE)]
-            host = Host(stream, self._finder)
+            host = HostFiles(stream, self._finder)
             kernel = KernelSymbols(
                 self._finder,
                 namer,
@@ -221,6 +217,6 @@ class Opener:
             raise
 
 
-def open(source: Source = "perf.data", **options: Unpack[Options]) -> Recording:
+def open(source: Input = "perf.data", **options: Unpack[Options]) -> Recording:
     """Opens a perf.data: a path, "-" for standard input, or a binary file."""
     return Opener(**options).open(source)

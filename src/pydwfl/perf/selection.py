@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from pydwfl.errors import InputError, UsageError, checked_integer
-from pydwfl.perf.stream import RecordStream
+from pydwfl.perf.format.stream import RecordStream
 
 Ids: TypeAlias = int | str | Iterable[int] | None
 Names: TypeAlias = str | Iterable[str] | None

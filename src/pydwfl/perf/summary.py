@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 from pydwfl import arch
-from pydwfl.binaries.finder import Attempt, Lookup, Wanted
-from pydwfl.binaries.kernel import KernelSymbols
+from pydwfl.binaries.files.finder import Attempt, FileRequest, Lookup
+from pydwfl.binaries.kernel.symbols import KernelSymbols
 from pydwfl.libdw.library import too_old_for
 from pydwfl.model import path_text
 from pydwfl.perf.batcher import Batcher
+from pydwfl.perf.format.stream import RecordStream
 from pydwfl.perf.selection import Selection
-from pydwfl.perf.stream import RecordStream
-from pydwfl.unwind.modules import KERNEL_PAGES, AbsentFile, File, is_anonymous
+from pydwfl.unwind.modules import KERNEL_PAGES, AbsentModule, FileModule, is_anonymous
 from pydwfl.unwind.sites import ENDS
 from pydwfl.unwind.walker import Walker
 
@@ -85,7 +85,7 @@ def unreached_files(batcher: Batcher, walker: Walker) -> list[FileUse]:
     ]
 
 
-def _file_use(wanted: Wanted, lookup: Lookup, stacks_cut: int) -> FileUse:
+def _file_use(wanted: FileRequest, lookup: Lookup, stacks_cut: int) -> FileUse:
     path = path_text(wanted.path)
     if lookup.binary is None:
         status = "mismatched" if lookup.mismatched else "missing"
@@ -96,10 +96,10 @@ def _file_use(wanted: Wanted, lookup: Lookup, stacks_cut: int) -> FileUse:
 
 
 def _reached_files(walker: Walker) -> list[FileUse]:
-    files: dict[tuple[Wanted, bool], FileUse] = {}
+    files: dict[tuple[FileRequest, bool], FileUse] = {}
     for module in walker.sites.modules:
-        if isinstance(module, File | AbsentFile) and module.wanted:
-            key = module.wanted._replace(inode=0), isinstance(module, File)
+        if isinstance(module, FileModule | AbsentModule) and module.wanted:
+            key = module.wanted._replace(inode=0), isinstance(module, FileModule)
             files[key] = _file_use(module.wanted, module.lookup, module.native.stacks_cut).plus(
                 files.get(key)
             )
@@ -178,7 +178,7 @@ def _on_ends(stream: RecordStream, ends: dict[str, int], files: list[FileUse], w
                 "Stacks outgrew the most that perf can copy: use frame pointers and --call-graph fp."
             )
     excused = {
-        file.name for file in walker.sites.modules if isinstance(file, File) and file.needs_newer_libdw
+        file.name for file in walker.sites.modules if isinstance(file, FileModule) and file.needs_newer_libdw
     }
     cut_in = [use.path for use in files if use.stacks_cut and not use.is_absent]
     if culprits := [path for path in cut_in if path not in excused]:

@@ -1,14 +1,14 @@
 """The processes and threads of a recording, as they are at the record being read."""
 
-from pydwfl.binaries.finder import Wanted
-from pydwfl.binaries.jit import JitFunctions
-from pydwfl.binaries.jit_files import is_jitdump
+from pydwfl.binaries.files.finder import FileRequest
+from pydwfl.binaries.jit.formats import is_jitdump
+from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.model import LAST_ADDRESS, decode_text
-from pydwfl.perf.host import Host
+from pydwfl.perf.format.records import Comm, Fork, Mmap
+from pydwfl.perf.host import HostFiles
 from pydwfl.perf.jit_watch import JitWatch
-from pydwfl.perf.records import Comm, Fork, Mmap
 from pydwfl.unwind.modules import is_anonymous
-from pydwfl.unwind.space import Mappings, Sources
+from pydwfl.unwind.space import FileRequests, Mappings
 
 _IDLE_TID = 0
 _COMPAT_VDSOS = ("[vdso32]", "[vdsox32]")
@@ -17,11 +17,11 @@ _COMPAT_VDSOS = ("[vdso32]", "[vdsox32]")
 class Tasks:
     """Nothing is dropped at an exit: samples can follow it, and a reused id comes with a FORK."""
 
-    def __init__(self, build_ids: dict[str, str], jit: JitWatch, host: Host) -> None:
+    def __init__(self, build_ids: dict[str, str], jit: JitWatch, host: HostFiles) -> None:
         self._host = host
         self._build_ids = build_ids
         self._jit = jit
-        self.sources = Sources()
+        self.sources = FileRequests()
         self._mappings: dict[int, Mappings] = {}
         self._names: dict[int, str | None] = {_IDLE_TID: "swapper"}
         self._earlier_parents: dict[int, int] = {}  # of the processes that were already running
@@ -37,7 +37,7 @@ class Tasks:
     def map(self, record: Mmap) -> None:
         mappings = self.mappings(record.pid)
         self._host.note(record)
-        wanted = Wanted(record.path, record.build_id or self._build_id(record), inode=record.inode)
+        wanted = FileRequest(record.path, record.build_id or self._build_id(record), inode=record.inode)
         if is_jitdump(record.path) or is_anonymous(wanted):
             mappings.generated = mappings.generated or self._first_functions(record.pid)
             if is_jitdump(record.path):

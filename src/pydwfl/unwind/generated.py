@@ -2,26 +2,26 @@
 
 from pydwfl.arch import Arch
 from pydwfl.arch.python_trampolines import python_trampoline
-from pydwfl.binaries.finder import Finder, Wanted
-from pydwfl.binaries.jit import JitFunctions, jit_location
-from pydwfl.binaries.jit_files import PYTHON_PREFIX, JitFunction
-from pydwfl.binaries.jit_image import CODE_ADDRESS, jit_image
-from pydwfl.binaries.namer import Namer
+from pydwfl.binaries.files.finder import FileRequest, Finder
+from pydwfl.binaries.jit.formats import PYTHON_PREFIX, JitFunction
+from pydwfl.binaries.jit.functions import JitFunctions, jit_location
+from pydwfl.binaries.jit.image import CODE_ADDRESS, jit_image
+from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.libdw.library import too_old_for
 from pydwfl.model import Located, Location
-from pydwfl.native import lib
-from pydwfl.unwind.modules import File, Module
+from pydwfl.native.untyped import lib
+from pydwfl.unwind.modules import CodeModule, FileModule
 
 
-class GeneratedCode(Module):
+class GeneratedCode(CodeModule):
     """One process's, for as long as no address changes its function. `files` are shared by equal code."""
 
     def __init__(
         self,
-        wanted: Wanted,
+        wanted: FileRequest,
         arch: Arch | None,
         functions: JitFunctions | None,
-        files: dict[tuple[object, ...], File | None],
+        files: dict[tuple[object, ...], FileModule | None],
         finder: Finder,
         namer: Namer,
     ) -> None:
@@ -38,7 +38,7 @@ class GeneratedCode(Module):
     def locate(self, addresses: list[int]) -> Located:
         return Located.singly(addresses, list(map(self._location, addresses)))
 
-    def file_at(self, address: int) -> tuple[File, int] | None:
+    def file_at(self, address: int) -> tuple[FileModule, int] | None:
         function = self._function_at(address)
         if function is None or self._arch is None:
             return None
@@ -63,7 +63,7 @@ class GeneratedCode(Module):
             jit_location(function, address, self._namer) if function else Location(self.name, None, address)
         )
 
-    def _wrap(self, arch: Arch, code: bytes, eh_frame: bytes) -> File | None:
-        wanted = Wanted("[jit]", image=jit_image(arch, code, eh_frame))
+    def _wrap(self, arch: Arch, code: bytes, eh_frame: bytes) -> FileModule | None:
+        wanted = FileRequest("[jit]", image=jit_image(arch, code, eh_frame))
         lookup = self._finder.find(wanted, [arch])
-        return File(wanted, lookup, lookup.binary, arch, self._namer) if lookup.binary else None
+        return FileModule(wanted, lookup, lookup.binary, arch, self._namer) if lookup.binary else None

@@ -3,29 +3,29 @@
 from pydwfl.arch import Arch
 from pydwfl.arch.compiled import compiled
 from pydwfl.arch.rule import Rule
-from pydwfl.binaries.binary import Binary
-from pydwfl.binaries.finder import Lookup, Wanted
-from pydwfl.binaries.jit_files import PYTHON_PREFIX
-from pydwfl.binaries.namer import Namer
-from pydwfl.libdw.elf import ET_EXEC, PF_X, SHF_EXECINSTR
+from pydwfl.binaries.files.finder import FileRequest, Lookup
+from pydwfl.binaries.jit.formats import PYTHON_PREFIX
+from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.binaries.symbols.namer import Namer
+from pydwfl.elf.file import ET_EXEC, PF_X, SHF_EXECINSTR
 from pydwfl.libdw.library import too_old_for
 from pydwfl.model import Located, Location, path_text
-from pydwfl.native import CData, ffi, lib
-from pydwfl.unwind import go_runtime
-from pydwfl.unwind.place import Place
+from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.unwind.steps import go as go_runtime
+from pydwfl.unwind.steps.code_point import CodePoint
 
 KERNEL_PAGES = frozenset({"[vdso]", "[sigpage]", "[vectors]"})
 _ANONYMOUS = ("//anon", "[", "/dev/zero", "/anon_hugepage", "/SYSV", "/memfd:")
 
 
-def is_anonymous(wanted: Wanted) -> bool:
+def is_anonymous(wanted: FileRequest) -> bool:
     """Whether a mapping's name stands for memory rather than a file."""
     if wanted.image is not None or wanted.build_id or wanted.path in KERNEL_PAGES:
         return False
     return not wanted.path or wanted.path.startswith(_ANONYMOUS)
 
 
-def _is_injected_trampoline(wanted: Wanted, binary: Binary) -> bool:
+def _is_injected_trampoline(wanted: FileRequest, binary: Binary) -> bool:
     """`perf inject --jit` passes on CPython's one fixed CFI, which does not fit all its trampolines."""
     if "/jitted-" not in wanted.path:
         return False
@@ -41,10 +41,10 @@ def _freestanding_entry_size(binary: Binary, entry: int) -> int:
     return symbol.size if symbol and symbol.start == entry else 0
 
 
-class Module:
+class CodeModule:
     """Code of which nothing is known but its name. Its addresses are run-time ones."""
 
-    def __init__(self, wanted: Wanted | None, end: int = lib.PD_NO_UNWIND_INFO) -> None:
+    def __init__(self, wanted: FileRequest | None, end: int = lib.PD_NO_UNWIND_INFO) -> None:
         self.wanted = wanted
         self.name = path_text(wanted.path) if wanted else None
         self.native = ffi.new("pd_module *", {"end": end})
@@ -57,13 +57,14 @@ class Module:
         build_id = self.wanted.build_id if self.wanted else None
         return Located([Location(self.name, build_id, 0)], [0], [0] * len(addresses))
 
-    def file_at(self, address: int) -> "tuple[File, int] | None":
+    def file_at(self, address: int) -> "tuple[FileModule, int] | None":
         """The ELF file that has the code at an address of this module, and the address in that file."""
         return None
 
     def may_return_to(self, pc: int) -> bool:
         """Whether a step that has to check out may end here."""
-        from pydwfl.unwind import code_step, signal_step
+        from pydwfl.unwind.steps import code as code_step
+        from pydwfl.unwind.steps import signal as signal_step
 
         found = self.file_at(pc - 1)
         if found is None:
@@ -72,10 +73,10 @@ class Module:
         return code_step.follows_call(place) or signal_step.trampoline_rule(place) is not None
 
 
-class AbsentFile(Module):
+class AbsentModule(CodeModule):
     """A file that was not found, or not the right one. Its addresses are offsets in the file."""
 
-    def __init__(self, wanted: Wanted, lookup: Lookup) -> None:
+    def __init__(self, wanted: FileRequest, lookup: Lookup) -> None:
         super().__init__(wanted, lib.PD_MISMATCHED_BINARY if lookup.mismatched else lib.PD_MISSING_BINARY)
         self.lookup = lookup
         self._is_kernel_page = wanted.path in KERNEL_PAGES
@@ -89,11 +90,11 @@ class AbsentFile(Module):
         return self._is_kernel_page  # where signal trampolines are
 
 
-class File(Module):
+class FileModule(CodeModule):
     """An ELF file. Its addresses are ELF addresses."""
 
     def __init__(
-        self, wanted: Wanted, lookup: Lookup, binary: Binary, arch: Arch | None, namer: Namer
+        self, wanted: FileRequest, lookup: Lookup, binary: Binary, arch: Arch | None, namer: Namer
     ) -> None:
         super().__init__(wanted)
         self.lookup = lookup
@@ -123,12 +124,13 @@ class File(Module):
     def locate(self, addresses: list[int]) -> Located:
         return self._namer.locate_in_bulk(self.binary, self._path, addresses)
 
-    def file_at(self, address: int) -> "tuple[File, int]":
+    def file_at(self, address: int) -> "tuple[FileModule, int]":
         return self, address
 
     def plan(self, sites: CData, site: CData, address: int) -> Rule | int | None:
         """How to step from a site: by a rule, not at all (an end), or by the CFI row it has (None)."""
-        from pydwfl.unwind import code_step, signal_step
+        from pydwfl.unwind.steps import code as code_step
+        from pydwfl.unwind.steps import signal as signal_step
 
         place = self.place(address, site.kind == lib.PD_ACTIVATION)
         if rule := signal_step.trampoline_rule(place, sites.may_be_entry and not self._is_kernel_page):
@@ -159,10 +161,10 @@ class File(Module):
     def cfi_holder(self, site: CData) -> Binary:
         return self._debug_frame_holder if site.in_debug_frame and self._debug_frame_holder else self.binary
 
-    def place(self, address: int, is_activation: bool) -> Place:
+    def place(self, address: int, is_activation: bool) -> CodePoint:
         """`address` is the one that is looked up."""
         assert self._arch is not None  # only walks from registers get here
-        return Place(self._arch, self.binary, (address + (not is_activation)) % (1 << 64), is_activation)
+        return CodePoint(self._arch, self.binary, (address + (not is_activation)) % (1 << 64), is_activation)
 
     def _show_code(self) -> None:
         """Lets C read the largest executable segment."""

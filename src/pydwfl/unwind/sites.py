@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import Literal, TypeAlias
 
 from pydwfl.model import LAST_ADDRESS, Frame, Located, Location, frames_at
-from pydwfl.native import ffi, lib
+from pydwfl.native.untyped import ffi, lib
 from pydwfl.tables import Memo
-from pydwfl.unwind.modules import Module
+from pydwfl.unwind.modules import CodeModule
 
 # In the order of pd_via and pd_end.
 VIAS = ("registers", "cfi", "exidx", "signal", "stub", "frame-pointer", "recorded")
@@ -34,8 +34,8 @@ Locate: TypeAlias = Callable[[list[int]], list[Location]]
 class Sites:
     def __init__(self, locate_kernel: Locate | None = None) -> None:
         self.native = ffi.gc(ffi.new("pd_sites *"), lib.pd_sites_clear)
-        unmapped = Module(None)
-        self.modules: list[Module] = [unmapped, unmapped]  # PD_MODULE_UNMAPPED, PD_MODULE_KERNEL
+        unmapped = CodeModule(None)
+        self.modules: list[CodeModule] = [unmapped, unmapped]  # PD_MODULE_UNMAPPED, PD_MODULE_KERNEL
         self._locate_kernel = locate_kernel
         self.shared: list[Location] = []
         """Each serves all the sites that differ from it only in their address."""
@@ -48,7 +48,7 @@ class Sites:
         self.addresses = array("Q")
         self.locations = Memo(partial(_location, self.shared, self.anchors, self.positions, self.addresses))
 
-    def add_module(self, module: Module) -> None:
+    def add_module(self, module: CodeModule) -> None:
         module.native.id = len(self.modules)
         self.modules.append(module)
 

@@ -6,31 +6,32 @@ from collections.abc import Iterator
 from typing import Self
 
 from pydwfl.arch import Arch
-from pydwfl.binaries.finder import Wanted
-from pydwfl.binaries.jit import JitFunctions
+from pydwfl.binaries.files.finder import FileRequest
+from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.errors import UsageError, checked_word
-from pydwfl.native import enough_memory, ffi, lib
+from pydwfl.native import enough_memory
+from pydwfl.native.untyped import ffi, lib
 
 
-class Sources:
+class FileRequests:
     """What is mapped, by the number that C keeps with each mapping. Copies of a space share these."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Wanted, int] = {}
-        self._wanted: list[Wanted] = []
+        self._numbers: dict[FileRequest, int] = {}
+        self._wanted: list[FileRequest] = []
         self._lock = threading.Lock()
 
-    def number(self, wanted: Wanted) -> int:
+    def number(self, wanted: FileRequest) -> int:
         with self._lock:
             number = self._numbers.setdefault(wanted, len(self._wanted))
             if number == len(self._wanted):
                 self._wanted.append(wanted)
             return number
 
-    def __getitem__(self, number: int) -> Wanted:
+    def __getitem__(self, number: int) -> FileRequest:
         return self._wanted[number]
 
-    def __iter__(self) -> Iterator[Wanted]:
+    def __iter__(self) -> Iterator[FileRequest]:
         return iter(self._wanted)
 
 
@@ -39,7 +40,7 @@ class Mappings:
 
     __slots__ = ("chosen_arches", "generated", "native", "sources")
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: FileRequests) -> None:
         self.sources = sources
         self.native = ffi.gc(enough_memory(lib.pd_space_new()), lib.pd_space_free)
         self.generated: JitFunctions | None = None
@@ -47,7 +48,7 @@ class Mappings:
         self.chosen_arches: dict[tuple[Arch, ...], Arch | None] = {}
         """Which of several possible CPUs the mapped files turned out to be for."""
 
-    def map(self, start: int, end: int, offset: int, wanted: Wanted) -> None:
+    def map(self, start: int, end: int, offset: int, wanted: FileRequest) -> None:
         enough_memory(lib.pd_space_map(self.native, start, end, offset, self.sources.number(wanted)))
         self.chosen_arches.clear()
 
@@ -57,7 +58,7 @@ class Mappings:
         copy.generated = self.generated
         return copy
 
-    def __iter__(self) -> Iterator[Wanted]:
+    def __iter__(self) -> Iterator[FileRequest]:
         return (self.sources[self.native.mappings[index].source] for index in range(self.native.count))
 
 
@@ -65,7 +66,7 @@ class AddressSpace:
     """Which file's code lies where in a process. A new mapping replaces whatever it overlaps."""
 
     def __init__(self) -> None:
-        self._mappings = Mappings(Sources())
+        self._mappings = Mappings(FileRequests())
         self._lock = threading.RLock()
         self._is_walked = False
 
@@ -86,7 +87,7 @@ class AddressSpace:
         try:
             if build_id is not None:
                 build_id = (bytes.fromhex(build_id) if isinstance(build_id, str) else build_id).hex()
-            wanted = Wanted(
+            wanted = FileRequest(
                 os.fsdecode(path), build_id or None, None if image is None else bytes(memoryview(image))
             )
         except (AttributeError, TypeError, ValueError) as error:

@@ -6,17 +6,17 @@ from functools import partial
 from typing import Self, TypedDict
 
 from pydwfl.arch import Arch
-from pydwfl.arch.registers import Registers
-from pydwfl.binaries.finder import Finder, Path
-from pydwfl.binaries.namer import Namer
+from pydwfl.binaries.files.finder import Finder, Path
+from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.errors import UsageError
 from pydwfl.libdw.attachment import keep_exception
 from pydwfl.model import Frame, Stack
-from pydwfl.native import CData, ffi, lib
+from pydwfl.native.untyped import CData, ffi, lib
 from pydwfl.unwind.memory import Memory, StackCopy
+from pydwfl.unwind.registers import Registers
 from pydwfl.unwind.sites import ENDS, Sites
 from pydwfl.unwind.space import AddressSpace
-from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Target, Walker
+from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker, WalkSpace
 
 
 class _Reader:
@@ -127,7 +127,7 @@ class Unwinder:
             return sites.frames(numbers, pcs, vias)
 
 
-def _walk(walker: Walker, target: Target, registers: Registers, memory: Memory) -> None:
+def _walk(walker: Walker, target: WalkSpace, registers: Registers, memory: Memory) -> None:
     walk = walker.native
     reader = None
     # `borrowed` keeps what C points to alive until this function returns.

@@ -6,23 +6,24 @@ from collections.abc import Callable
 from pydwfl.arch import Arch
 from pydwfl.arch.compiled import CompiledArch, compiled
 from pydwfl.arch.rule import Rule
-from pydwfl.binaries.finder import Attempt, Finder, Lookup, Wanted
-from pydwfl.binaries.namer import Namer
+from pydwfl.binaries.files.finder import Attempt, FileRequest, Finder, Lookup
+from pydwfl.binaries.symbols.namer import Namer
+from pydwfl.elf.file import Elf
 from pydwfl.errors import checked_integer
-from pydwfl.libdw.elf import Elf
-from pydwfl.native import CData, enough_memory, ffi, lib
-from pydwfl.unwind import cfi_step
+from pydwfl.native import enough_memory
+from pydwfl.native.untyped import CData, ffi, lib
 from pydwfl.unwind.memory import Memory, StackCopy
-from pydwfl.unwind.modules import AbsentFile, File, Module, is_anonymous
+from pydwfl.unwind.modules import AbsentModule, CodeModule, FileModule, is_anonymous
 from pydwfl.unwind.sites import VIAS, Locate, Sites
 from pydwfl.unwind.space import Mappings
+from pydwfl.unwind.steps import cfi as cfi_step
 
 DEFAULT_MAX_STACK = 1024
 LARGEST_MAX_STACK = 1 << 16
 _bindings = itertools.count(1)
 
 
-class Target:
+class WalkSpace:
     """A process's mappings, seen as code for one CPU; with `arch` None, only for naming."""
 
     __slots__ = ("arch", "mappings", "native")
@@ -46,21 +47,21 @@ class Walker:
         self.native.sites = self.sites.native
         self.native.max_depth = checked_integer("max_stack", max_stack, 1, LARGEST_MAX_STACK)
         self.native.replay = bool(cache)
-        self.objection: Callable[[Wanted, Elf], str | None] = lambda wanted, elf: None
+        self.objection: Callable[[FileRequest, Elf], str | None] = lambda wanted, elf: None
         """May refuse the file that was found, by saying why."""
         self.namer = namer
         self._bindings: dict[Arch | None, int] = {}
-        self._modules: dict[tuple[Wanted, Arch | None], Module] = {}
-        self._generated: dict[tuple[object, ...], Module] = {}
-        self._jit_files: dict[tuple[object, ...], File | None] = {}
+        self._modules: dict[tuple[FileRequest, Arch | None], CodeModule] = {}
+        self._generated: dict[tuple[object, ...], CodeModule] = {}
+        self._jit_files: dict[tuple[object, ...], FileModule | None] = {}
         self._compiled_rules: dict[tuple[Arch, Rule], CData] = {}
 
-    def target(self, mappings: Mappings, arches: tuple[Arch, ...]) -> Target:
+    def target(self, mappings: Mappings, arches: tuple[Arch, ...]) -> WalkSpace:
         """The mappings under whichever of `arches` their files are built for, else under the first."""
         arch = (len(arches) > 1 and self.arch_of_files(mappings, arches)) or next(iter(arches), None)
         if arch not in self._bindings:
             self._bindings[arch] = next(_bindings)
-        return Target(mappings, arch, self._bindings[arch])
+        return WalkSpace(mappings, arch, self._bindings[arch])
 
     def arch_of_files(self, mappings: Mappings, arches: tuple[Arch, ...]) -> Arch | None:
         if arches not in mappings.chosen_arches:
@@ -69,7 +70,7 @@ class Walker:
             mappings.chosen_arches[arches] = next(found, None)
         return mappings.chosen_arches[arches]
 
-    def serve(self, request: int, target: Target, memory: Memory | None = None) -> None:
+    def serve(self, request: int, target: WalkSpace, memory: Memory | None = None) -> None:
         """Does what `pd_walk_run` asked for. `memory` is the walk's, unless that is only a stack copy."""
         walk = self.native
         if request == lib.PD_BIND_MAPPING:
@@ -95,7 +96,7 @@ class Walker:
             if request == lib.PD_STEP_BY_LIBDW:
                 cfi_step.take_step(walk, file.cfi_holder(site), cpu, address)
             else:
-                from pydwfl.unwind.lost_frame import seek_frame
+                from pydwfl.unwind.steps.lost_frame import seek_frame
 
                 seek_frame(walk, file.place(address, site.kind == lib.PD_ACTIVATION), cpu)
 
@@ -104,7 +105,7 @@ class Walker:
         self._generated.clear()
         self._bindings.clear()
 
-    def _bind(self, mapping: CData, target: Target) -> None:
+    def _bind(self, mapping: CData, target: WalkSpace) -> None:
         wanted = target.mappings.sources[mapping.source]
         if is_anonymous(wanted):
             module = self._anonymous(wanted, target)
@@ -112,15 +113,15 @@ class Walker:
             module = self._modules.get((wanted, target.arch)) or self._load(wanted, target.arch)
         bias = module.bias(mapping)
         if bias is None:
-            assert isinstance(module, File)
+            assert isinstance(module, FileModule)
             attempt = Attempt(module.binary.elf.name, f"it has no code at offset {mapping.offset:#x}")
-            module = AbsentFile(wanted, Lookup(None, mismatched=True, tried=(attempt,)))
+            module = AbsentModule(wanted, Lookup(None, mismatched=True, tried=(attempt,)))
             self.sites.add_module(module)
             bias = module.bias(mapping)
         mapping.module, mapping.bias = module.native, bias % (1 << 64)
         mapping.binding = self._bindings[target.arch]
 
-    def _anonymous(self, wanted: Wanted, target: Target) -> Module:
+    def _anonymous(self, wanted: FileRequest, target: WalkSpace) -> CodeModule:
         from pydwfl.unwind.generated import GeneratedCode
 
         key = wanted, target.arch, target.mappings.generated
@@ -129,20 +130,20 @@ class Walker:
             self.sites.add_module(self._generated[key])
         return self._generated[key]
 
-    def _load(self, wanted: Wanted, arch: Arch | None) -> Module:
-        module: Module
+    def _load(self, wanted: FileRequest, arch: Arch | None) -> CodeModule:
+        module: CodeModule
         lookup = self.finder.find(wanted, [arch] if arch else [])
         if lookup.binary and (problem := self.objection(wanted, lookup.binary.elf)):
             lookup = Lookup(None, mismatched=True, tried=(Attempt(lookup.binary.elf.name, problem),))
         if lookup.binary:
-            module = File(wanted, lookup, lookup.binary, arch, self.namer)
+            module = FileModule(wanted, lookup, lookup.binary, arch, self.namer)
         else:
-            module = AbsentFile(wanted, lookup)
+            module = AbsentModule(wanted, lookup)
         self.sites.add_module(module)
         self._modules[wanted, arch] = module
         return module
 
-    def _plan(self, site: CData, module: Module, cpu: CompiledArch) -> None:
+    def _plan(self, site: CData, module: CodeModule, cpu: CompiledArch) -> None:
         found = module.file_at(site.address)
         plan = found[0].plan(self.sites.native, site, found[1]) if found else module.native.end
         if isinstance(plan, Rule):
@@ -151,8 +152,8 @@ class Walker:
             site.shared, site.end = ffi.NULL, plan
         site.is_planned = True
 
-    def _step_by_stack(self, site: CData, module: Module, cpu: CompiledArch, memory: Memory) -> None:
-        from pydwfl.unwind.unseen_code import rule_for_frame
+    def _step_by_stack(self, site: CData, module: CodeModule, cpu: CompiledArch, memory: Memory) -> None:
+        from pydwfl.unwind.steps.unseen_code import rule_for_frame
 
         walk = self.native
         rule, is_settled = rule_for_frame(
@@ -161,7 +162,7 @@ class Walker:
         lib.pd_walk_try(walk, self._shared_rule(rule, cpu) if rule else ffi.NULL, is_settled)
 
     def _read_stack_code(self, site: CData, cpu: CompiledArch, memory: Memory) -> None:
-        from pydwfl.unwind.signal_step import rule_for_stack_code
+        from pydwfl.unwind.steps.signal import rule_for_stack_code
 
         walk = self.native
         is_activation = site.kind == lib.PD_ACTIVATION and walk.stack_code == walk.registers.pc

@@ -1,6 +1,6 @@
 /* libdw's call frame information. */
 #pragma once
-#include "libelf.h"
+#include "elfutils/libelf.h"
 
 typedef uint64_t Dwarf_Addr;
 typedef uint64_t Dwarf_Word;

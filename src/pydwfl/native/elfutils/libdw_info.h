@@ -1,6 +1,6 @@
 /* libdw's units, debugging information entries and line tables. */
 #pragma once
-#include "libdw_cfi.h"
+#include "elfutils/libdw_cfi.h"
 
 typedef uint16_t Dwarf_Half;
 typedef struct Dwarf_Abbrev Dwarf_Abbrev;

@@ -1,6 +1,6 @@
 /* libdwfl's sessions, modules and unwinder. */
 #pragma once
-#include "libdw_cfi.h"
+#include "elfutils/libdw_cfi.h"
 
 typedef struct Dwfl Dwfl;
 typedef struct Dwfl_Module Dwfl_Module;

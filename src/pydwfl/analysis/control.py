@@ -1,0 +1,110 @@
+"""Which calls come back. Past one that does not lies other code, with another frame."""
+
+from collections import deque
+
+from pydwfl.arch.decoder import Decoder
+from pydwfl.arch.instruction import ZERO, Action, Flow
+
+_LOOKAHEAD = 32
+_MAX_CALLEE = 400  # instructions
+_MAX_DEPTH = 4  # of calls
+_MAX_PADDING = 32
+
+_NEVER_RETURN = frozenset(
+    """abort exit _exit _Exit quick_exit pthread_exit thrd_exit err errx verr verrx
+    longjmp _longjmp siglongjmp __longjmp_chk __libc_start_main __libc_fatal
+    __assert __assert_fail __assert_perror_fail __chk_fail __fortify_fail
+    __stack_chk_fail __stack_chk_fail_local __pthread_unwind_next _Unwind_Resume
+    __cxa_throw __cxa_rethrow __cxa_end_cleanup __cxa_bad_cast __cxa_bad_typeid __cxa_call_unexpected
+    __cxa_throw_bad_array_new_length __clang_call_terminate _ZSt9terminatev""".split()  # noqa: SIM905
+)
+
+
+class Control:
+    def __init__(self, reader: Decoder) -> None:
+        self.reader = reader
+        self.arch = reader.arch
+        self.kept_by_calls = self.arch.callee_saved | {self.arch.sp, ZERO}
+        self._resumes: dict[int, bool] = {}
+        self._returns: dict[int, bool] = {}
+
+    def resumes(self, call: int) -> bool:
+        """False if there is any sign that what follows a call is not the rest of its function."""
+        if call not in self._resumes:
+            instruction = self.reader.at(call)
+            following, target = call + instruction.size, instruction.target
+            self._resumes[call] = not (
+                self.ends_function(call, following)
+                or self.reader.starts_constants(following)
+                or self.needs_link_register(following)
+                or (
+                    target is not None and (self._is_known_end(target) or self._pads_up_to(following, target))
+                )
+            )
+        return self._resumes[call]
+
+    def comes_back(self, call: int, depth: int = _MAX_DEPTH) -> bool:
+        """As `resumes`, but where no symbol keeps us out of other functions, the callee is read too."""
+        target = self.reader.at(call).target
+        is_bounded = depth == _MAX_DEPTH and self.reader.image.function_at(call & self.arch.pc_mask)
+        return self.resumes(call) and (target is None or bool(is_bounded) or self._may_return(target, depth))
+
+    def _is_known_end(self, target: int) -> bool:
+        callee = self.reader.image.function_at(target & self.arch.pc_mask)
+        name = callee.name.partition("@")[0] if callee else ""
+        return name in _NEVER_RETURN or (name.startswith("_ZSt") and "__throw_" in name)
+
+    def _pads_up_to(self, address: int, end: int) -> bool:
+        while address < end < address + _MAX_PADDING and self.reader.at(address)[1:3] == ((), Flow.NEXT):
+            address += self.reader.at(address).size
+        return address == end
+
+    def _may_return(self, function: int, depth: int) -> bool:
+        if depth and function not in self._returns:
+            self._returns[function] = True  # for its calls to itself
+            self._returns[function] = self._finds_exit(function, depth)
+        return self._returns.get(function, True)
+
+    def _finds_exit(self, function: int, depth: int) -> bool:
+        """Calls are looked into only once the paths without them have run out."""
+        pending, calls, seen = [function], deque[int](), set()
+        while pending or calls:
+            if not pending:
+                call = calls.popleft()
+                pending += [call + self.reader.at(call).size] if self.comes_back(call, depth - 1) else []
+            elif (address := pending.pop()) not in seen:
+                seen.add(address)
+                size, _, flow, target, conditional, _ = instruction = self.reader.at(address)
+                if instruction.leaves or (flow is Flow.JUMP and target is None) or len(seen) > _MAX_CALLEE:
+                    return not self.reader.pops_arguments(address)  # we could not go on from that
+                if flow is Flow.CALL:
+                    calls.append(address)
+                elif target is not None:
+                    pending.append(target)
+                if conditional or flow is Flow.NEXT or flow is Flow.SYSCALL:
+                    pending.append(address + size)
+        return False
+
+    def ends_function(self, address: int, following: int) -> bool:
+        function_at, mask = self.reader.image.function_at, self.arch.pc_mask
+        return function_at(address & mask) != function_at(following & mask)
+
+    def needs_link_register(self, address: int) -> bool:
+        """Code that saves or returns through the link register as it finds it cannot follow a call."""
+        link, pending = self.arch.lr, [address]
+        for _ in range(_LOOKAHEAD):
+            if link is None or not pending:
+                break
+            address = pending.pop()
+            instruction = self.reader.at(address)
+            for action, register, base, _ in instruction.effects + instruction.if_taken:
+                if (action, link) in ((Action.STORE, register), (Action.MOVE, base)):
+                    return True
+                if register == link:
+                    break
+            else:
+                if instruction.flow is Flow.JUMP and instruction.target is not None:
+                    pending.append(instruction.target)
+                if instruction.flow is Flow.NEXT or instruction.conditional:
+                    pending.append(address + instruction.size)
+        return False

@@ -1,0 +1,172 @@
+"""Follows a function from its entry, to learn where the caller's registers are at each instruction."""
+
+from collections import deque
+from functools import cached_property
+
+from pydwfl.analysis.control import Control
+from pydwfl.arch.instruction import RETURN_ADDRESS, Flow
+from pydwfl.arch.machine import Machine, Term
+from pydwfl.arch.rule import CFA, Rule, Value
+
+_MAX_STEPS = 60_000
+
+
+class _ContradictionError(Exception):
+    """The code does not behave as a function entered here would, or is too long to follow."""
+
+
+class FunctionFrames:
+    """What holds on every path from the entry to an instruction. Switch tables are not followed."""
+
+    def __init__(self, control: Control, entry: int, extent: range, *, is_guess: bool) -> None:
+        self._control = control
+        self._arch = arch = control.arch
+        self._extent = extent
+        self._steps = 0
+        self._has_passed_call = False
+        self._states: dict[int, Machine] = {}
+        self._calls: deque[int] = deque()
+        self._call_ending_at: dict[int, int] = {}
+        machine = Machine.at_origin(control.kept_by_calls, reads_origin=False)
+        self._return_address: Term = (RETURN_ADDRESS, 0)
+        if arch.lr is None:
+            machine.slots[arch.sp, 0] = self._return_address
+        else:
+            machine.registers[arch.lr] = self._return_address
+        self._pushed_by_call = arch.word_size if arch.lr is None else 0
+
+        certain: dict[int, Machine] = {}
+        try:
+            self._spread(entry, machine)
+            if not is_guess:
+                certain = self._states.copy()
+            elif not all(self.rule(call, in_call=True) for call in self._calls):
+                raise _ContradictionError
+            while self._calls:
+                self._resume(self._calls.popleft())
+        except _ContradictionError:
+            # Unless the entry was wrong, some call did not return, and there is no telling which.
+            self._states = certain
+
+    def __contains__(self, address: int) -> bool:
+        return address in self._states
+
+    @cached_property
+    def aligns_its_calls(self) -> bool:
+        """It does not seem to if the entry that we took lies further into the function."""
+        reader = self._control.reader
+        calls = (state for address, state in self._states.items() if reader.at(address).flow is Flow.CALL)
+        in_doubt = (state for state in calls if not self._has_frame_record(state))
+        pointers = filter(None, (state.registers.get(self._arch.sp) for state in in_doubt))
+        return all((offset - self._pushed_by_call) % reader.frame_alignment == 0 for _, offset in pointers)
+
+    def _has_frame_record(self, machine: Machine) -> bool:
+        """A frame pointer that was pushed first and points there bears the entry out: V8 aligns no calls."""
+        pointer, record = self._arch.frame_pointer, (self._arch.sp, -self._arch.word_size)
+        if self._arch.lr is not None or pointer is None:
+            return False
+        return machine.registers.get(pointer) == record and machine.slots.get(record) == (pointer, 0)
+
+    def _resume(self, call: int) -> None:
+        """Calls are passed last, so that real branches get first say on the code that follows them."""
+        instruction = self._control.reader.at(call)
+        machine = self._states[call].after(instruction.effects).keeping(self._control.kept_by_calls)
+        following, sp = call + instruction.size, self._arch.sp
+        known = self._states.get(following)
+        if known and sp in known.registers and not self._holds_frame(machine, known):
+            return
+        # With a link register, running into another function shows without reading every callee.
+        if (self._control.comes_back if self._arch.lr is None else self._control.resumes)(call):
+            self._has_passed_call = True
+            self._spread(following, machine)
+
+    def _check_join(self, one: Machine, other: Machine) -> None:
+        """SP differs between paths only around a frame pointer, unless a callee popped its arguments."""
+        sp, frame_pointer = self._arch.sp, self._arch.frame_pointer
+        if sp in one.registers and sp in other.registers and one.registers[sp] != other.registers[sp]:
+            has_frame_pointer = frame_pointer is not None and one.registers.get(frame_pointer, (0,))[0] == sp
+            if self._arch.lr is None and self._has_passed_call and not has_frame_pointer:
+                raise _ContradictionError
+
+    def _holds_frame(self, one: Machine, other: Machine) -> bool:
+        """Whether some register leads to the same frame on both paths."""
+        shared = one.registers.items() & other.registers.items()
+        return any(value[0] == self._arch.sp for _, value in shared)
+
+    def _spread(self, address: int, machine: Machine) -> None:
+        states, at, pending = self._states, self._control.reader.at, [(address, machine)]
+        while pending:
+            address, machine = pending.pop()
+            while address in self._extent:
+                if (known := states.get(address)) is not None:
+                    self._check_join(known, machine)
+                    machine = known.meet(machine)
+                    if machine is known:
+                        break
+                self._steps += 1
+                if self._steps > _MAX_STEPS:
+                    raise _ContradictionError
+                states[address] = machine
+                size, effects, flow, target, conditional, if_taken = at(address)
+                machine = machine.after(effects)
+                if flow is not Flow.NEXT and flow is not Flow.SYSCALL:
+                    if flow is Flow.CALL:
+                        self._calls.append(address)
+                        self._call_ending_at[address + size] = address
+                    elif flow is Flow.JUMP and target is not None:
+                        pending.append((target, machine.after(if_taken)))
+                    elif flow is not Flow.STOP:
+                        self._check_exit(machine.after(if_taken), flow)
+                    if not conditional:
+                        break
+                address += size
+
+    def _check_exit(self, machine: Machine, flow: Flow) -> None:
+        sp = machine.registers.get(self._arch.sp)
+        if sp is None or sp[0] != self._arch.sp:
+            return
+        if flow is Flow.JUMP:
+            is_sound = sp[1] <= 0
+        else:
+            return_address = machine.registers.get(RETURN_ADDRESS)
+            is_sound = sp[1] == self._pushed_by_call and return_address == self._return_address
+        if not is_sound:
+            raise _ContradictionError
+
+    def rule(self, address: int, *, in_call: bool = False) -> Rule | None:
+        """Before the instruction at an address, or `in_call` while the call there is under way."""
+        if in_call:  # read backwards from its return address, a call may have lost a prefix
+            address = self._call_ending_at.get(address + self._control.reader.at(address).size, address)
+        machine, arch = self._states.get(address), self._arch
+        if machine is None:
+            return None
+        if in_call:
+            effects = self._control.reader.at(address).effects
+            machine = machine.after(effects).keeping(self._control.kept_by_calls)
+        offsets = {r: offset for r, (base, offset) in machine.registers.items() if base == arch.sp}
+        # The frame pointer goes first, since it stays right when a callee pops its own arguments.
+        preferred = (arch.frame_pointer if arch.lr is None else arch.sp, arch.sp, *sorted(offsets))
+        base = next((register for register in preferred if register in offsets), None)
+        return_address = self._find(machine, self._return_address, arch.lr)
+        if base is None or return_address is None:
+            return None
+        found = {register: self._find(machine, (register, 0), register) for register in arch.callee_saved}
+        return Rule(
+            "stub",
+            Value(base, self._pushed_by_call - offsets[base]),
+            return_address,
+            tuple((r, value) for r, value in sorted(found.items()) if value and value != Value(r)),
+            frozenset(register for register, value in found.items() if value is None),
+        )
+
+    def _find(self, machine: Machine, wanted: Term, home: int | None) -> Value | None:
+        sp = self._arch.sp
+        # Of several copies, the highest is the prologue's; others are arguments that a callee may change.
+        saves = [at for (base, at), held in machine.slots.items() if held == wanted and base == sp]
+        is_popped = saves and sp in machine.registers and max(saves) < machine.registers[sp][1]
+        if home is not None and machine.registers.get(home) == wanted and (is_popped or not saves):
+            return Value(home)
+        if saves:
+            return Value(CFA, max(saves) - self._pushed_by_call, load=True)
+        holders = (register for register, held in machine.registers.items() if held == wanted)
+        return next((Value(register) for register in holders if register >= 0), None)

@@ -1,0 +1,180 @@
+"""The rule for a point in a file's code, from the best evidence that there is."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from pydwfl.analysis.control import Control
+from pydwfl.analysis.from_entry import FunctionFrames
+from pydwfl.analysis.starts import Starts
+from pydwfl.analysis.to_return import KnownRules, Search
+from pydwfl.arch.instruction import Action, Flow
+from pydwfl.arch.rule import Rule
+
+_NEAR, _FAR = 1 << 13, 1 << 19  # how far from a stripped function its callers are looked for
+_MAX_PROLOGUES = 3
+_MAX_SKIPPED = 64
+_MAX_FUNCTION = 1 << 16
+
+
+class Analysis:
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._reader = control.reader
+        self._arch = control.arch
+        self._starts = Starts(control)
+        self._functions: dict[int, FunctionFrames] = {}
+        self._dead_ends: set[int] = set()
+        self._proven: dict[int, Rule | None] = {}
+        self._table_rules: dict[int, Rule | None] = {}
+
+    def rule_at_return_address(self, pc: int) -> Rule | None:
+        call = self._reader.call_before(pc)
+        if call is None or self._reader.lends_its_frame(call):
+            return None
+        if self._reader.calls_millicode(call):  # the step from millicode undoes what that did
+            return self.rule_at_instruction(call)
+        return self._table_rule(call) or self._labelled(self._derive(call, in_call=True), call)
+
+    def rule_at_instruction(self, pc: int) -> Rule | None:
+        address = self._with_mode(pc)
+        if address is None or not self._reader.is_settled(address):
+            return None
+        if self._arch.millicode_lr is not None:
+            from pydwfl.arch.riscv import millicode  # few CPUs have any
+
+            if millicode.run_from(self._reader, address):
+                return self._labelled(millicode.rule_at(self._reader, address), address)
+        proven = self._prove(address)
+        if proven and (proven.cfa.base == self._arch.sp or not proven.clobbered):
+            return self._labelled(proven, address)
+        return self._labelled(self._derive(address, in_call=False) or proven, address)
+
+    def rules_by_returns(self, pc: int) -> Iterator[Rule]:
+        """What each plain return proves that is reached without a call."""
+        address = self._with_mode(pc)
+        if address is not None and self._reader.is_settled(address):
+            for rule in Search(self._control, _no_rule, None, is_strict=True).rules(address):
+                yield rule._replace(checked=True)
+
+    def _with_mode(self, pc: int) -> int | None:
+        candidates = self._reader.modes(pc)
+        if len(candidates) == 1:
+            return candidates[0]
+        for function in self._functions_before(max(candidates)):
+            for address in candidates:
+                if address in function:
+                    return address
+        return self._reader.usual_mode(pc)
+
+    def _prove(self, address: int) -> Rule | None:
+        """By a path without calls. Neighbouring instructions mostly share the one search."""
+        end, written = self._skip_computation(address)
+        if end not in self._proven:
+            self._proven[end] = self._search(end, self._table_rule, passes_calls=False)
+        rule = self._proven[end]
+        if end == address or (rule and not written & self._registers_read(rule)):
+            return rule
+        return self._search(address, self._table_rule, passes_calls=False)
+
+    def _skip_computation(self, address: int) -> tuple[int, set[int]]:
+        """The next instruction that may shape the frame or loop, and the registers written on the way."""
+        sp, frame_pointer, written = self._arch.sp, self._arch.frame_pointer, set()
+        for _ in range(_MAX_SKIPPED):
+            size, effects, flow, target, conditional, _ = self._reader.at(address)
+            if flow is not Flow.NEXT and not (flow is Flow.JUMP and conditional and (target or 0) > address):
+                break
+            for action, register, base, _ in effects:
+                if action is not Action.STORE and register != sp:
+                    written.add(register)
+                elif register == sp or base in (sp, frame_pointer):
+                    return address, written
+            address += size
+        return address, written
+
+    def _registers_read(self, rule: Rule) -> set[int]:
+        restored = dict(rule.restored)
+        kept = self._arch.callee_saved - restored.keys()
+        return {value.base for value in (rule.cfa, rule.return_address, *restored.values())} | kept
+
+    def _derive(self, address: int, *, in_call: bool) -> Rule | None:
+        """The way from the function's entry is tried first, as the way on may be past a call for good."""
+        functions = self._functions_before(address)
+        likeliest = next(functions, None)
+        return (
+            (likeliest and likeliest.rule(address, in_call=in_call))
+            or self._search_past_calls(address, likeliest.rule if likeliest else _no_rule, in_call)
+            or next(filter(None, (function.rule(address, in_call=in_call) for function in functions)), None)
+        )
+
+    def _search_past_calls(self, address: int, known: KnownRules, in_call: bool) -> Rule | None:
+        rule = self._search(address, known, passes_calls=True)
+        if rule and in_call and (effects := self._reader.at(address).effects):
+            # A delay slot has run by the time of the call, so a rule from before it must not rest on it.
+            used = {rule.cfa.base, rule.return_address.base}
+            return None if any(effect.register in used for effect in effects) else rule
+        return rule
+
+    def _search(self, address: int, known: KnownRules, *, passes_calls: bool) -> Rule | None:
+        return Search(self._control, known, self._dead_ends if passes_calls else None).run(address)
+
+    def _functions_before(self, address: int) -> Iterator[FunctionFrames]:
+        """The functions that may hold an address, from the cheapest and surest to the least so."""
+        plain = address & self._arch.pc_mask
+        if self._reader.image.is_stub(plain):
+            return
+        if symbol := self._reader.image.function_at(plain):
+            if ".cold" not in symbol.name:  # that is entered by a jump, with the frame already built
+                extent = range(symbol.start, symbol.start + symbol.size)
+                yield self._function(self._reader.modes(symbol.start)[-1], extent)
+            return
+        yield self._function(self._starts.called_before(address, _NEAR) or 0)
+        by_prologue = map(self._function, islice(self._starts.prologues_before(address), _MAX_PROLOGUES))
+        yield from (function for function in by_prologue if function.aligns_its_calls)
+        yield self._function(self._starts.called_before(address, _FAR) or 0)
+
+    def _function(self, entry: int, extent: range | None = None) -> FunctionFrames:
+        if entry not in self._functions:
+            limits = extent or range(entry, entry + _MAX_FUNCTION if entry else 0)
+            self._functions[entry] = FunctionFrames(self._control, entry, limits, is_guess=extent is None)
+        return self._functions[entry]
+
+    def _table_rule(self, address: int) -> Rule | None:
+        """Tables are only sure to hold during calls, and an entry may run on over code that had none."""
+        if self._reader.at(address).flow is not Flow.CALL:
+            return None
+        if address not in self._table_rules:
+            entry = self._reader.table_rule(address)
+            self._table_rules[address] = entry[0] if entry and self._describes(*entry, address) else None
+        return self._table_rules[address]
+
+    def _describes(self, rule: Rule, start: int, call: int) -> bool:
+        if not rule.return_address.load:
+            return False
+        symbol = self._reader.image.function_at(call & self._arch.pc_mask)
+        if symbol and symbol.start == start:
+            return True
+        if _agree(rule, self._search(call, _no_rule, passes_calls=True)):
+            return True
+        derived = self._derive(call, in_call=True)
+        return derived is None or _agree(rule, derived)
+
+    def _labelled(self, rule: Rule | None, address: int) -> Rule | None:
+        if rule is None:
+            return None
+        if self._reader.table_rule(address) and not self._reader.image.is_stub(address):
+            via = "exidx"
+        else:
+            via = "frame-pointer" if rule.cfa.base in self._arch.callee_saved else "stub"
+        return rule._replace(via=via, checked=True)
+
+
+def _no_rule(address: int) -> None:
+    return None
+
+
+def _agree(table: Rule, derived: Rule | None) -> bool:
+    if derived is None or table.return_address != derived.return_address:
+        return False
+    if table.cfa.base == derived.cfa.base:
+        return table.cfa == derived.cfa
+    return set(derived.restored) <= set(table.restored)

@@ -1,0 +1,180 @@
+"""Follows code onward from an instruction, until it returns or comes to a point whose rule is known."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from pydwfl.analysis.control import Control
+from pydwfl.arch.instruction import RETURN_ADDRESS, Flow, move
+from pydwfl.arch.machine import Machine, Term, as_value
+from pydwfl.arch.rule import CFA, Rule, Value
+
+_MAX_STEPS = 3000
+_LONG_SEARCH = 500  # if one of more steps fails, the ground that it covered is not searched again
+_MAX_FRAME = 1 << 28
+
+KnownRules = Callable[[int], Rule | None]
+
+
+class Search:
+    """Any one path will do, as the frame has a single shape whichever way the code goes on.
+
+    A path without calls proves its rule. One past a call rests on that call returning.
+    """
+
+    def __init__(
+        self, control: Control, known: KnownRules, dead_ends: set[int] | None, *, is_strict: bool = False
+    ) -> None:
+        """It passes calls if given `dead_ends`: the calls that have led nowhere, which it adds to.
+
+        A strict search passes no system call either, and counts no exit but a plain return. It tries
+        the first case of a switch, if the reader knows that.
+        """
+        self._is_strict = is_strict
+        self._control = control
+        self._arch = control.arch
+        self._known = known
+        self._dead_ends = dead_ends
+        self._passed: list[int] = []
+        self._sp_at: dict[int, Term | None] = {}
+        self._sp_varies = False
+        self._paths: deque[tuple[int, Machine, Machine | None]] = deque()
+        """An address, the state there, and the state at the first call on the way if there was one."""
+
+    def run(self, address: int) -> Rule | None:
+        return next(self.rules(address), None)
+
+    def rules(self, address: int) -> Iterator[Rule]:
+        origin = Machine.at_origin(self._arch.register_names.values(), reads_origin=True)
+        self._paths.append((address, origin, None))
+        while self._paths:
+            if rule := self._follow(*self._paths.popleft()):
+                yield rule
+        if self._dead_ends is not None and len(self._sp_at) > _LONG_SEARCH:
+            self._dead_ends.update(self._passed)
+
+    def _follow(self, address: int, machine: Machine, at_call: Machine | None) -> Rule | None:
+        control, sp_at, sp = self._control, self._sp_at, self._arch.sp
+        while address not in sp_at:
+            if len(sp_at) > _MAX_STEPS:
+                return None
+            sp_at[address] = machine.registers.get(sp)
+            if known := self._known(address):
+                return self._rule(_apply(known, machine, sp), machine, at_call)
+            instruction = control.reader.at(address)
+            size, effects, flow, target, conditional, if_taken = instruction
+            machine = machine.after(effects)
+            if flow is Flow.NEXT:
+                address += size
+                continue
+            if flow is Flow.JUMP and target is None and self._is_strict:
+                target = control.reader.first_case(address)
+            if flow is Flow.JUMP and target is not None:
+                taken = machine.after(if_taken)
+                if not conditional or target <= address:
+                    # Loops go first, so that one which moves SP is noticed before the way out is taken.
+                    if conditional:
+                        self._paths.appendleft((address + size, machine, at_call))
+                    address, machine = target, taken
+                    continue
+                self._paths.appendleft((target, taken, at_call))
+            elif flow is Flow.CALL:
+                if self._passes(address):
+                    self._paths.append(
+                        (address + size, machine.keeping(control.kept_by_calls), at_call or machine)
+                    )
+            elif self._is_strict and (flow is not Flow.RETURN or control.reader.pops_arguments(address)):
+                return None
+            elif instruction.leaves or flow is Flow.JUMP:
+                final = self._tail_call(machine) if flow is Flow.JUMP else machine.after(if_taken)
+                if final and (rule := self._rule(final, machine, at_call)):
+                    return rule
+            elif flow is Flow.SYSCALL and control.ends_function(address, address + size):
+                return None
+            if not (conditional or flow is Flow.SYSCALL):
+                return None
+            address += size
+        before, now = sp_at[address], machine.registers.get(sp)
+        if before and before != now:
+            self._sp_varies = True
+        return None
+
+    def _passes(self, call: int) -> bool:
+        if self._dead_ends is None or call in self._dead_ends or not self._control.comes_back(call):
+            return False
+        self._passed.append(call)
+        return True
+
+    def _tail_call(self, machine: Machine) -> Machine | None:
+        """A computed jump is no switch if the link register has just been popped."""
+        if self._arch.lr is None:
+            return None
+        link, sp = machine.registers.get(self._arch.lr), machine.registers.get(self._arch.sp)
+        if link and sp and not isinstance(slot := link[0], int) and slot[0] == sp[0] and slot[1] < sp[1]:
+            return machine.after(move(RETURN_ADDRESS, self._arch.lr))
+        return None
+
+    def _rule(self, final: Machine, path: Machine, at_call: Machine | None) -> Rule | None:
+        """Turns the caller's registers into a rule, if they make sense as one."""
+        arch = self._arch
+        caller_sp = final.registers.get(arch.sp)
+        cfa = caller_sp and as_value(caller_sp, None)
+        if not caller_sp or not cfa:
+            return None
+        found = {
+            register: as_value(term, caller_sp) if (term := final.registers.get(register)) else None
+            for register in (RETURN_ADDRESS, *sorted(arch.callee_saved))
+        }
+        if cfa.base != arch.sp:
+            # A prologue's remaining stores go by SP, and we cannot tell which of these slots they fill.
+            stored = {
+                v[0] for at, v in (at_call or path).slots.items() if v and at[0] == arch.sp and not v[1]
+            }
+            if arch.lr in stored or (cfa.load and stored):
+                return None
+            found |= {r: None for r in arch.callee_saved if r in stored and found[r] != Value(r)}
+        return_address = found.pop(RETURN_ADDRESS)
+        if not return_address or not self._is_frame(cfa, return_address, at_call):
+            return None
+        return Rule(
+            "stub",
+            cfa,
+            return_address,
+            tuple(
+                (register, value) for register, value in found.items() if value and value != Value(register)
+            ),
+            frozenset(register for register, value in found.items() if value is None),
+        )
+
+    def _is_frame(self, cfa: Value, return_address: Value, at_call: Machine | None) -> bool:
+        arch = self._arch
+        if return_address.load and return_address.base not in (CFA, arch.sp, cfa.base):
+            return False  # as in longjmp, which goes to no caller
+        if not return_address.load and (return_address.offset or return_address.base == arch.sp):
+            return False
+        if not return_address.load and arch.lr is None and cfa != Value(arch.sp):
+            return False  # it overwrites the top of the stack, to jump by returning
+        if cfa.load:
+            return cfa.base in self._control.kept_by_calls
+        if cfa.base != arch.sp:
+            return True
+        if self._sp_varies or not 0 <= cfa.offset < _MAX_FRAME:
+            return False
+        sp = at_call and at_call.registers.get(arch.sp)
+        return not sp or (cfa.offset - sp[1]) % self._control.reader.frame_alignment == 0
+
+
+def _apply(rule: Rule, machine: Machine, sp: int) -> Machine:
+    """The caller's registers, given the rule that holds where the machine has got to."""
+    sources = dict(machine.registers)
+
+    def evaluate(value: Value) -> Term | None:
+        base = sources.get(value.base)
+        term = base and (base[0], base[1] + value.offset)
+        return machine.word_at(term) if term and value.load else term
+
+    if cfa := evaluate(rule.cfa):
+        sources[CFA] = cfa
+    changed = {sp: cfa, RETURN_ADDRESS: evaluate(rule.return_address), **dict.fromkeys(rule.clobbered)}
+    changed |= {register: evaluate(value) for register, value in rule.restored}
+    registers = {register: term for register, term in (machine.registers | changed).items() if term}
+    return machine._replace(registers=registers)

@@ -1,0 +1,266 @@
+"""32-bit ARM: telling its two instruction sets apart, conditional execution, and writes to the PC."""
+
+import re
+from bisect import bisect_right
+from functools import cached_property
+from itertools import takewhile
+
+from pydwfl.arch.arm import a32 as arm_a32
+from pydwfl.arch.arm import thumb as arm_thumb
+from pydwfl.arch.arm.a32 import LR, PC, SP
+from pydwfl.arch.arm.exidx import ExceptionIndex
+from pydwfl.arch.decoder import Decoder, Image
+from pydwfl.arch.descriptor import Arch
+from pydwfl.arch.instruction import (
+    RETURN_ADDRESS,
+    STOP,
+    Action,
+    Effect,
+    Flow,
+    Instruction,
+    forget,
+    leave,
+    load,
+    move,
+)
+from pydwfl.arch.rule import Rule
+
+_ARM, _THUMB = 0, 1
+_EF_ARM_BE8 = 0x0080_0000
+_ALWAYS = 0xE
+_BX_PC = 0x4778  # starts a veneer from Thumb to ARM
+_RETURN_REACH = 96
+_MOV_LR_PC = 0x01A0E00F
+_VOTERS = 8  # words on either side of an address that show its instruction set
+
+# What ends a linker's veneer: ldr pc, literal; add pc, ip, pc; or an address put in ip, and bx ip.
+_VENEER_END = {
+    _ARM: re.compile(
+        rb"(?s)(\x04\xf0\x1f\xe5|\x0f\xf0\x8c\xe0|\x0c\xf0\x8f\xe0|.[\xf0-\xff]\xbc\xe5"
+        rb"|(\x0f\xc0\x8c\xe0|\x0c\xc0\x8f\xe0|\0\xc0\x9f\xe5|.[\xc0-\xcf][\x40-\x4f]\xe3)\x1c\xff\x2f\xe1)\Z"
+    ),
+    _THUMB: re.compile(
+        rb"(?s)([\x5f\xdf]\xf8\0\xf0|(\xfc\x44|[\xc0-\xcf][\xf2\xf6].[\x0c\x1c\x2c\x3c\x4c\x5c\x6c\x7c])\x60\x47)\Z"
+    ),
+}
+# libgcc's unwinder pushes r0 to r12, below its return address, and passes their address in r1.
+_UNWINDER_CALL = {
+    _ARM: rb"(?s)\xff\x1f\x2d\xe9.{0,12}\x04\x10\x8d\xe2\Z",
+    _THUMB: rb"(?s)\x2d\xe9\xff\x1f.{0,12}\x01\xa9\Z",
+}
+# mov sp, ip; pop {pc}: how it then jumps to a handler.
+_HANDLER_JUMP = {_ARM: b"\x0c\xd0\xa0\xe1\x04\xf0\x9d\xe4", _THUMB: b"\xe5\x46\x00\xbd"}
+_LITERAL_REACH = 4096
+_LITERAL_LOAD = {_ARM: rb"(?s)(?=(..)\x9f[\x05\x15\xe5])", _THUMB: rb"(?s)(?=(.[\x48-\x4f]|\xdf\xf8..))"}
+_THUMB_PADDING = (0, 0xBF00, 0x46C0)
+_WIDE_PADDING = (0x8000F3AF, 0xE320F000, 0xE1A00000)
+
+
+class CodeReader(Decoder):
+    """Big-endian programs for ARMv6 and later still have little-endian code. Older ones are not read."""
+
+    call_sizes = (4, 2)
+    alignment = 2
+    direct_call = rb".[\xf0\xf7].[\xe8-\xef\xf8-\xff]|..[\0-\x03\xfc-\xff][\xeb\xfa\xfb]"
+
+    def __init__(self, arch: Arch, image: Image) -> None:
+        super().__init__(arch, image)
+        self._index = ExceptionIndex(arch, image)
+        self._is_readable = arch.byte_order == "little" or bool(image.flags & _EF_ARM_BE8)
+        self._loaded_from: dict[int, set[int]] = {}
+
+    def table_rule(self, call: int) -> tuple[Rule, int] | None:
+        return self._index.lookup(call & ~1)
+
+    def lends_its_frame(self, call: int) -> bool:
+        """The unwinder does its unwinding in those very words."""
+        return bool(re.search(_UNWINDER_CALL[call & 1], self.code_before(call & ~1, 20)))
+
+    def clone_marks(self) -> list[tuple[bytes, int]]:
+        thumb = (b"\x78\x27", b"\x4f\xf0\x78\x07", b"\x40\xf2\xb3\x17")
+        return [*self.marks(0xE3A07078, 0xE30071B3), *((mark, _THUMB) for mark in thumb)]
+
+    @cached_property
+    def _marked(self) -> list[tuple[int, int, int]]:
+        """The start, end and instruction set of each stretch of code that a symbol vouches for."""
+        marked = []
+        for value, size, name in self.image.raw_symbols():
+            if name in (b"$a", b"$t"):
+                marked.append((value, self.image.code_around(value).stop, _THUMB if name == b"$t" else _ARM))
+            elif size:
+                marked.append((value & ~1, (value & ~1) + size, value & 1))
+        return sorted(marked)
+
+    def _sets_at(self, address: int) -> tuple[int, ...]:
+        index = bisect_right(self._marked, address, key=lambda stretch: stretch[0])
+        if index and address < self._marked[index - 1][1]:
+            return (self._marked[index - 1][2],)
+        word = address & ~3
+        if self.number(word, 2) == _BX_PC:
+            return (_THUMB,)
+        if self.number(word - 4, 2) == _BX_PC or (self.image.is_stub(word) and self._looks_like_arm(word, 1)):
+            return (_ARM,)
+        before, after = self._looks_like_arm(word - 4 * _VOTERS, _VOTERS), self._looks_like_arm(word, _VOTERS)
+        if self._looks_like_arm(word, 1):
+            return (_ARM,) if min(before, after) >= _VOTERS - 2 else (_ARM, _THUMB)
+        return (_THUMB,) if max(before, after) <= 2 and not self._is_near_arm_return(word) else (_ARM, _THUMB)
+
+    def usual_mode(self, pc: int) -> int | None:
+        near = [self._looks_like_arm(start, _VOTERS) for start in (pc - 4 * _VOTERS, pc)]
+        if max(near) >= _VOTERS - 1 and self._looks_like_arm(pc, 1):
+            return pc | _ARM
+        wide = [self._looks_like_arm(start, 4 * _VOTERS) / (4 * _VOTERS) for start in (pc - 16 * _VOTERS, pc)]
+        if min(wide) >= 0.6:
+            return pc | _ARM
+        return pc | _THUMB if max(wide) <= 0.45 and not self._is_near_arm_return(pc) else None
+
+    def _is_near_arm_return(self, word: int) -> bool:
+        """This gives away hand-written ARM code, in which few instructions may be unconditional."""
+        return b"\x1e\xff\x2f" in self.code_before(word, _RETURN_REACH) + self.image.read(word, _RETURN_REACH)
+
+    def _looks_like_arm(self, address: int, count: int) -> int:
+        """Most ARM instructions are unconditional or NEON ones, and few pairs of Thumb ones look so."""
+        tops = self.image.read(address, 4 * count)[3::4]
+        return sum(0xE0 <= top <= 0xEF or 0xF2 <= top <= 0xF5 for top in tops)
+
+    def modes(self, pc: int) -> tuple[int, ...]:
+        return (pc | _THUMB,) if pc & 2 else tuple(pc | mode for mode in self._sets_at(pc))
+
+    def call_before(self, return_address: int) -> int | None:
+        # What lies at the return address may be another function, or constants.
+        modes = (_THUMB,) if return_address & 2 else self._sets_at(return_address - 4)
+        calls = [call for mode in modes if (call := self.call_ending_at(return_address | mode)) is not None]
+        if len(calls) < 2:
+            return calls[0] if calls else None
+        # Many a Thumb call also reads as an ARM one, but then to somewhere outside the code.
+        plausible = [call for call in calls if self.image.code_around(self.at(call).target or call)]
+        return plausible[0] if len(plausible) == 1 else self.usual_mode(return_address - 4)
+
+    def call_candidate(self, address: int) -> Instruction:
+        first, second = self.number(address, 2), self.number(address + 2, 2)
+        is_arm = (
+            address % 4 == 0
+            and second >> 8 in (0xEB, 0xFA, 0xFB)
+            and self._looks_like_arm(address - 16, 8) > 4
+        )
+        if is_arm:
+            return arm_a32.decode(address, second << 16 | first)
+        return arm_thumb.decode(address | _THUMB, first, second)
+
+    def starts_constants(self, address: int) -> bool:
+        """A pool of constants often follows a call that does not return."""
+        if address & 2 and self.number(address & ~1, 2) not in _THUMB_PADDING:
+            return False
+        pool = address + (address & 2)
+        is_padded = self.number(pool & ~1) in _WIDE_PADDING
+        return self.is_constant(pool) or (is_padded and self.is_constant(pool + 4))
+
+    def is_constant(self, address: int) -> bool:
+        """Loads from the code before it point there."""
+        mode, word = address & 1, address & ~1
+        page = word - word % _LITERAL_REACH
+        return word in self._literals(page, mode) or word in self._literals(page - _LITERAL_REACH, mode)
+
+    def _literals(self, page: int, mode: int) -> set[int]:
+        if page | mode not in self._loaded_from:
+            last = page + _LITERAL_REACH - 1
+            start = page if self.image.code_around(page) else self.image.code_around(last).start
+            literals = self._loaded_from[page | mode] = set()
+            for match in re.finditer(_LITERAL_LOAD[mode], self.image.read(start, last + 3 - start)):
+                address = start + match.start()
+                if address & ~3 not in literals and self._starts_instruction(address, mode):
+                    literals.add(_literal(address, match[1], mode))
+        return self._loaded_from[page | mode]
+
+    def _starts_instruction(self, address: int, mode: int) -> bool:
+        """In Thumb code, it does unless an odd number of possible first halves comes straight before."""
+        if mode == _ARM or address & 1:
+            return address % 4 == 0
+        halves = (self.number(address - distance, 2) for distance in range(2, 34, 2))
+        return sum(1 for _ in takewhile(lambda half: arm_thumb.size_of(half) == 4, halves)) % 2 == 0
+
+    def decode(self, address: int) -> Instruction:
+        if not self._is_readable:
+            return STOP
+        instruction = self._unconditional(address)
+        earlier = self._conditional_run(address)
+        if earlier is None or instruction.flow is Flow.STOP:
+            return instruction if earlier is None else Instruction(self._size(address))
+        # Where SP moves on a condition, we follow only the path on which it does not.
+        if instruction.writes(SP):
+            return Instruction(instruction.size)
+        if instruction.flow is Flow.NEXT:
+            written = (effect.register for effect in instruction.effects if effect.action is not Action.STORE)
+            return Instruction(instruction.size, forget(*written))
+        return (
+            instruction._replace(conditional=True)
+            if self.is_settled(address)
+            else Instruction(instruction.size)
+        )
+
+    def is_settled(self, address: int) -> bool:
+        return not any(self._unconditional(each).writes(SP) for each in self._conditional_run(address) or ())
+
+    def _size(self, address: int) -> int:
+        return arm_thumb.size_of(self.number(address - 1, 2)) if address & 1 else 4
+
+    def _conditional_run(self, address: int) -> list[int] | None:
+        """For a conditional instruction, the others that come straight before it."""
+        if address & 1:
+            return self._it_block(address)
+        if self.number(address) >> 28 >= _ALWAYS:
+            return None
+        run: list[int] = []
+        while len(run) < 4 and self.number(address := address - 4) >> 28 < _ALWAYS:
+            run.append(address)
+        return run
+
+    def _it_block(self, address: int) -> list[int] | None:
+        if 0xBF not in self.image.read(address - 15, 14)[1::2]:
+            return None
+        for start in range(address - 2, address - 16, -2):
+            half = self.number(start - 1, 2)
+            if half >> 8 == 0xBF and half & 15 and self._starts_instruction(start - 1, _THUMB):
+                run = [start + 2]
+                while run[-1] < address:
+                    run.append(run[-1] + self._size(run[-1]))
+                is_inside = run[-1] == address and len(run) <= 5 - (half & -half).bit_length()
+                return run[:-1] if is_inside and not self.is_constant(start & ~2) else None
+        return None
+
+    def _unconditional(self, address: int) -> Instruction:
+        word = self.number(address & ~1)
+        if address & 1:
+            instruction = arm_thumb.decode(address, word & 0xFFFF, word >> 16)
+        else:
+            instruction = arm_a32.decode(address, word)
+        for effect in instruction.effects:
+            if effect.register == PC and effect.action is not Action.STORE:
+                return self._write_to_pc(address, instruction, effect)
+        return instruction
+
+    def _write_to_pc(self, address: int, instruction: Instruction, write: Effect) -> Instruction:
+        size, plain = instruction.size, address & ~1
+        if not address & 1 and self.number(address - 4) & 0x0FFF_FFFF == _MOV_LR_PC:
+            return Instruction(size, (), Flow.CALL)
+        if write.action is Action.LOAD and write.base == LR and len(instruction.effects) == 2:
+            # The end of the PLT's header, which has pushed the link register for the dynamic linker.
+            return leave(size, LR, Flow.TAIL_CALL, load(LR, SP) + move(SP, SP, 4))
+        if self.code_before(plain + size, 8).endswith(_HANDLER_JUMP[address & 1]):
+            return STOP
+        is_pop = write.action is Action.LOAD and write.base in (SP, self.arch.frame_pointer)
+        if is_pop or write == Effect(Action.MOVE, PC, LR):
+            effects = (e._replace(register=RETURN_ADDRESS) if e is write else e for e in instruction.effects)
+            # A single word taken from the frame and left there is a computed goto's target.
+            if not is_pop or len(instruction.effects) > 1:
+                return Instruction(size, (), Flow.RETURN, if_taken=tuple(effects))
+        if self.image.is_stub(plain) or _VENEER_END[address & 1].search(self.code_before(plain + size, 8)):
+            return leave(size, LR, Flow.TAIL_CALL)
+        return Instruction(size, (), Flow.JUMP)
+
+
+def _literal(address: int, load: bytes, mode: int) -> int:
+    """Where a load reads, given its address and the bytes that hold its offset."""
+    if mode == _THUMB and len(load) == 2:
+        return (address + 4 & ~3) + 4 * load[0]
+    return (address + (4 if mode == _THUMB else 8) & ~3) + (int.from_bytes(load[-2:], "little") & 0xFFF)

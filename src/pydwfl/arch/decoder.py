@@ -1,0 +1,211 @@
+"""What a reader of instructions is given, and what it must provide."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Protocol
+
+from pydwfl.arch.descriptor import Arch
+from pydwfl.arch.instruction import STOP, Flow, Instruction
+from pydwfl.arch.rule import Rule
+from pydwfl.model import ByteOrder
+
+
+class Function(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def start(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+
+
+class Image(Protocol):
+    """An ELF file, by ELF address. Reads give fewer bytes than asked for, or none, where a segment ends."""
+
+    flags: int
+
+    @property
+    def entry(self) -> int | None:
+        """Where the kernel starts it, if it is a program or a dynamic linker."""
+
+    @property
+    def is_program(self) -> bool:
+        """False for a dynamic linker or static PIE, which look like any library that needs no other."""
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def code_around(self, address: int) -> range:
+        """The stretch of code that holds an address; empty if none does."""
+
+    def segment(self, kind: int) -> range:
+        """The first segment of a type; empty if there is none."""
+
+    def is_stub(self, address: int) -> bool:
+        """Whether the address lies in a section of the linker's stubs."""
+
+    def function_at(self, address: int) -> Function | None: ...
+
+    def raw_symbols(self) -> Iterable[tuple[int, int, bytes]]:
+        """The value, size and first two letters of each function and label, mode bits and all."""
+
+
+class LiveFrame(Protocol):
+    @property
+    def arch(self) -> Arch: ...
+    @property
+    def pc(self) -> int: ...
+    @property
+    def registers(self) -> Mapping[int, int]: ...
+    @property
+    def read(self) -> Callable[[int, int], bytes | None]: ...
+
+
+class Decoder(ABC):
+    """One instruction set. Its addresses keep their mode bits, as a function pointer does."""
+
+    call_sizes: tuple[int, ...] = (4,)
+    """How far a return address may lie from the start of its call."""
+    alignment = 4
+    byte_order: ByteOrder = "little"
+    direct_call: bytes = b"(?!)"
+    """A pattern that matches at least at the start of each direct call."""
+    frame_alignment = 1
+    """What the size of a frame that makes calls is a multiple of."""
+
+    def __init__(self, arch: Arch, image: Image) -> None:
+        self.arch = arch
+        self.image = image
+        self._decoded: dict[int, Instruction] = {}
+
+    @abstractmethod
+    def decode(self, address: int) -> Instruction: ...
+
+    @abstractmethod
+    def clone_marks(self) -> Iterable[tuple[bytes, int]]:
+        """The instructions that select the clone or clone3 system call, each with its mode bits."""
+
+    @staticmethod
+    def vdso_rules(frame: LiveFrame) -> list[Rule]:
+        """The rules that a frame's own contents prove, in a vDSO whose code we lack."""
+        return []
+
+    def at(self, address: int) -> Instruction:
+        instruction = self._decoded.get(address)
+        if instruction is None:
+            plain = address & self.arch.pc_mask
+            is_code = plain % self.alignment == 0 and plain in self.image.code_around(plain)
+            instruction = self._decoded[address] = self.decode(address) if is_code else STOP
+        return instruction
+
+    def reachable(
+        self,
+        starts: list[int],
+        most: int,
+        within: Callable[[int], bool] = lambda _: True,
+        *,
+        passes_calls: bool = False,
+    ) -> list[int]:
+        """About `most` instructions, nearest first, up to and including calls and system calls."""
+        found = list(filter(within, starts))
+        for address in found:
+            size, _, flow, target, conditional, _ = self.at(address)
+            following = [target] if flow is Flow.JUMP and target is not None else []
+            if flow is Flow.NEXT or conditional or (flow is Flow.CALL and passes_calls):
+                following.append(address + size)
+            if len(found) < most:
+                found += [each for each in following if each not in found and within(each)]
+        return found
+
+    def number(self, address: int, size: int = 4) -> int:
+        """A unit of code; zero outside the file."""
+        return int.from_bytes(self.image.read(address, size), self.byte_order)
+
+    def code_before(self, end: int, size: int) -> bytes:
+        """Fewer bytes where the code starts later."""
+        start = max(end - size, self.image.code_around(end - 1).start)
+        return self.image.read(start, end - start)
+
+    def marks(self, *words: int) -> list[tuple[bytes, int]]:
+        return [(word.to_bytes(4, self.byte_order), 0) for word in words]
+
+    def modes(self, pc: int) -> tuple[int, ...]:
+        """Where decoding starts for a PC, with each set of mode bits that it may have."""
+        return (pc,)
+
+    def usual_mode(self, pc: int) -> int | None:
+        """Where `modes` gives several, the one that the code around clearly has."""
+        return None
+
+    def is_settled(self, address: int) -> bool:
+        """False where what happens next hangs on state that we are not given, such as condition flags."""
+        return True
+
+    def is_constant(self, address: int) -> bool:
+        """Whether a word among the code is known to be data."""
+        return False
+
+    def starts_constants(self, address: int) -> bool:
+        """The same, allowing for padding first."""
+        return False
+
+    def pops_arguments(self, address: int) -> bool:
+        """Whether a return leaves SP higher than it was before the call."""
+        return False
+
+    def lends_its_frame(self, call: int) -> bool:
+        """Whether the callee is known to overwrite the registers that its caller has saved."""
+        return False
+
+    def first_case(self, jump: int) -> int | None:
+        """Where a computed jump may go, if it is by a table of a known kind."""
+        return None
+
+    def calls_millicode(self, address: int) -> bool:
+        """Such a call is decoded as all that its callee does."""
+        return False
+
+    def leaves_millicode(self, address: int) -> bool:
+        return False
+
+    def prologues(self, area: range) -> list[int]:
+        """Likely ones, for a CPU that has no link register whose saving would give them away."""
+        return []
+
+    def table_rule(self, call: int) -> tuple[Rule, int] | None:
+        """What the CPU's own kind of unwind table says of a call, and where that entry starts."""
+        return None
+
+    def call_before(self, return_address: int) -> int | None:
+        """The call that returns to a plain address."""
+        return self.call_ending_at(return_address)
+
+    def call_ending_at(self, end: int) -> int | None:
+        for size in self.call_sizes:
+            instruction = self.at(end - size)
+            is_call = instruction.flow is Flow.CALL and instruction.size == size
+            if is_call and self._is_whole(end - size, size):
+                return end - size
+        return None
+
+    def _is_whole(self, address: int, size: int) -> bool:
+        """The last bytes of one function and the first of the next can happen to read as an instruction."""
+        start = address & self.arch.pc_mask
+        function = self.image.function_at(start + size - 1)
+        return function is None or function.start <= start
+
+    def call_targets(self, area: range) -> Iterator[int]:
+        """The functions that an area of code calls directly."""
+        for call in map(self.call_candidate, self.possible_calls(area)):
+            if call.flow is Flow.CALL and call.target is not None:
+                yield call.target
+
+    def possible_calls(self, area: range) -> Iterator[int]:
+        """Where `direct_call` matches."""
+        for match in re.finditer(b"(?s)(?=%b)" % self.direct_call, self.image.read(area.start, len(area))):
+            if (address := area.start + match.start()) % self.alignment == 0:
+                yield address
+
+    def call_candidate(self, address: int) -> Instruction:
+        """Decodes a match of `direct_call`, which need not be the start of an instruction."""
+        return self.decode(address)

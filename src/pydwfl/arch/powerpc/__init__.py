@@ -1,0 +1,109 @@
+"""POWER and PowerPC."""
+
+from pydwfl.arch.descriptor import Arch, StackAdjustment, low_bits, numbered, pops, same_numbers, unused
+from pydwfl.arch.signals import Candidate, SignalFrame, TrampolineInstruction, instructions, slots
+from pydwfl.model import ByteOrder
+
+_TOC = 2
+_LR = 65
+_CTR = 109
+
+_NIP = 32
+_PT_REGS = (*range(32), *unused(3), _CTR, _LR, *unused(11))
+_SIGRETURN, _RT_SIGRETURN = 119, 172
+_BCTRL, _ADDI_R1, _LI_R0, _SC = 0x4E80_0421, 0x3821_0000, 0x3800_0000, 0x4400_0002
+
+# Each signal frame lies above a blank frame for the handler's use, and points to its own registers.
+_BLANK_64, _HANDLER_64, _POINTER_64, _SAVED_64 = 128, 336, 352, 360
+
+
+def _is_frame_64(frame: Candidate) -> bool:
+    about_to_call = frame.registers.get(_CTR) == frame.pointer(_HANDLER_64)
+    return frame.points_to(_POINTER_64, _SAVED_64) and (frame.was_returned_to(_LR) or about_to_call)
+
+
+def _frame_64(byte_order: ByteOrder) -> SignalFrame:
+    pop = TrampolineInstruction((_ADDI_R1 | _BLANK_64).to_bytes(4, byte_order), pops=_BLANK_64)
+    returning = (pop, *instructions(byte_order, _LI_R0 | _RT_SIGRETURN, _SC))
+    calling = instructions(byte_order, _BCTRL) + returning  # since Linux 5.9 it calls the handler too
+    return SignalFrame(
+        (returning, calling),
+        slots(_SAVED_64, 8, _PT_REGS),
+        _SAVED_64 + 8 * _NIP,
+        _is_frame_64,
+        frozenset({_TOC}),
+    )
+
+
+def _frame_32(call: int, pointer: int, saved: int) -> SignalFrame:
+    def is_genuine(frame: Candidate) -> bool:
+        back_chain = frame.pointer(0)
+        return (
+            frame.was_returned_to(_LR) and frame.points_to(pointer, saved) and back_chain == frame.saved_sp()
+        )
+
+    trampoline = instructions("big", _LI_R0 | call, _SC)
+    return SignalFrame((trampoline,), slots(saved, 4, _PT_REGS), saved + 4 * _NIP, is_genuine)
+
+
+def _pops(byte_order: ByteOrder) -> tuple[StackAdjustment, ...]:
+    frees = pops(
+        byte_order,
+        (_ADDI_R1, 0xFFFF_8000),
+        (0x7C01_0378, 0xFC1F_07FF),  # mr r1, rN
+        (0x8021_0000, 0x97FF_FFFF),  # ld or lwz r1, 0(r1)
+    )
+    allocates = pops(byte_order, (0xF821_8001, 0xFFFF_8003), register=1)  # stdu, which LLVM describes early
+    return frees + allocates
+
+
+PPC64LE = Arch(
+    name="ppc64le",
+    spellings="ppc64el|powerpc64le",
+    byte_order="little",
+    elf_machine=21,
+    address_size=8,
+    word_size=8,
+    register_names=numbered("r", range(32)) | {"lr": _LR, "ctr": _CTR},
+    sp=1,
+    result=3,
+    lr=_LR,
+    callee_saved=frozenset({_TOC, *range(13, 32)}),
+    handler_registers=frozenset(range(3, 7)),
+    perf_registers=same_numbers(range(32)) | {35: _CTR, 36: _LR},
+    perf_pc=(_NIP,),
+    perf_masks=(low_bits(45), low_bits(44), low_bits(43)),
+    status_registers=_PT_REGS,
+    status_pc=_NIP,
+    signal_frames=(_frame_64("little"),),
+    red_zone=288,
+    saves_below_sp=True,
+    has_back_chain=True,
+    zero_return_is_outermost=True,
+    pops=_pops("little"),
+    code_reader="powerpc",
+)
+
+PPC64 = PPC64LE._replace(
+    name="ppc64",
+    spellings="powerpc64",
+    byte_order="big",
+    signal_frames=(_frame_64("big"),),
+    pops=_pops("big"),
+)
+
+PPC = PPC64._replace(
+    name="ppc",
+    spellings="powerpc|ppc32",
+    elf_machine=20,
+    address_size=4,
+    word_size=4,
+    red_zone=0,
+    saves_below_sp=False,
+    signal_frames=(
+        _frame_32(_RT_SIGRETURN, pointer=256, saved=400),
+        _frame_32(_SIGRETURN, pointer=92, saved=96),
+    ),
+)
+
+ARCHES = (PPC64LE, PPC64, PPC)

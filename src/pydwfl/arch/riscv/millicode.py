@@ -1,0 +1,53 @@
+"""Millicode: straight code that is called through a second link register, and builds its caller's frame.
+
+RISC-V's `__riscv_save_N` are such. They share their tails, so their CFI cannot be right for every entry.
+"""
+
+from pydwfl.arch.decoder import Decoder
+from pydwfl.arch.instruction import Flow
+from pydwfl.arch.machine import Machine
+from pydwfl.arch.rule import Rule, Value
+
+_LONGEST = 32  # instructions
+_REACH = 128  # bytes from an entry to the end of the tail that it shares
+
+
+def run_from(reader: Decoder, address: int) -> list[int]:
+    """The instructions up to and including millicode's return; none if this is other code."""
+    run: list[int] = []
+    while len(run) < _LONGEST and not reader.calls_millicode(address):
+        run.append(address)
+        if reader.leaves_millicode(address):
+            return run
+        size, _, flow, target, conditional, _ = reader.at(address)
+        if flow is Flow.NEXT:
+            address += size
+        elif flow is Flow.JUMP and target is not None and not conditional:
+            address = target
+        else:
+            break
+    return []
+
+
+def rule_at(reader: Decoder, address: int) -> Rule | None:
+    """The caller as it was at the call, if every entry that leads here has moved SP alike."""
+    arch = reader.arch
+    entries = range(address, address - _REACH, -reader.alignment)
+    runs = (run_from(reader, entry) for entry in entries if reader.at(entry).lowers(arch.sp))
+    sizes = {_allocated(reader, run[: run.index(address)]) for run in runs if address in run}
+    if len(sizes) != 1 or (size := sizes.pop()) is None or arch.lr is None or arch.millicode_lr is None:
+        return None
+    # The caller has yet to save its own return address.
+    return Rule("stub", Value(arch.sp, size), Value(arch.millicode_lr), ((arch.lr, Value(arch.lr)),))
+
+
+def _allocated(reader: Decoder, run: list[int]) -> int | None:
+    """None also if a register that the caller needs has changed."""
+    arch = reader.arch
+    needed = {*arch.callee_saved, *filter(None, (arch.lr, arch.millicode_lr))}
+    machine = Machine.at_origin((arch.sp, *needed), reads_origin=False)
+    for address in run:
+        machine = machine.after(reader.at(address).effects)
+    sp = machine.registers.get(arch.sp)
+    is_intact = all(machine.registers.get(register) == (register, 0) for register in needed)
+    return -sp[1] if sp and sp[0] == arch.sp and is_intact else None

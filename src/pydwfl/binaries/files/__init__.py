@@ -1,0 +1,1 @@
+"""Finds the very file that was mapped, and its debug files."""

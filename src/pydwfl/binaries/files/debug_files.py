@@ -1,0 +1,123 @@
+"""Finds the files that hold what was stripped from a binary."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from pydwfl.binaries.files.checks import mismatch, oversized
+from pydwfl.binaries.files.search_path import SYSTEM_DEBUG, Candidates, SearchPath, usr_merged
+from pydwfl.binaries.files.trees import TreeFile
+from pydwfl.elf.file import Elf, FileProblem
+
+_DWARF = ".debug_info"
+_USEFUL = (_DWARF, ".debug_line", ".debug_frame", ".symtab")
+
+
+class Origin(NamedTuple):
+    """How an open file was come by."""
+
+    file: TreeFile | None
+    """None for bytes that were handed to us."""
+    recorded_path: str = ""
+
+
+def find_debug_file(places: SearchPath, elf: Elf, origin: Origin) -> tuple[Elf, TreeFile] | None:
+    """The first file of the same build that has DWARF; failing that, the first that adds anything."""
+    lacking = [name for name in _USEFUL if not elf.has_section(name)]
+    if _DWARF not in lacking and ".symtab" not in lacking:
+        return None
+    link, checksum = _debug_link(elf)
+
+    def belongs(candidate: Elf) -> bool:
+        if candidate.arch is not elf.arch or not any(map(candidate.has_section, lacking)):
+            return False
+        if elf.build_id and candidate.build_id:
+            return elf.build_id == candidate.build_id
+        return checksum is not None and checksum == _crc32(candidate)
+
+    second_best = None
+    for candidate, file in _accepted(_debug_candidates(places, elf.build_id, link, origin), belongs):
+        if candidate.has_section(_DWARF) or _DWARF not in lacking:
+            return candidate, file
+        second_best = second_best or (candidate, file)
+    return second_best
+
+
+def find_dwz_file(places: SearchPath, elf: Elf, origin: Origin) -> tuple[Elf, TreeFile] | None:
+    """The file of DWARF that several debug files share."""
+    name, _, raw_id = _contents(elf, ".gnu_debugaltlink").partition(b"\0")
+    if not raw_id:
+        return None
+    build_id, link = raw_id.hex(), os.fsdecode(name)
+
+    def candidates() -> Candidates:
+        if link.startswith("/"):
+            yield from places.at(link)
+        else:
+            yield from (folder.below(link) for folder in _folders(places, origin, build_id))
+        yield from places.installed(build_id)
+        yield from places.searched(build_id, os.path.basename(link))
+        yield from places.served(build_id, "debuginfo")
+
+    return next(_accepted(candidates(), lambda candidate: not mismatch(candidate, build_id)), None)
+
+
+def _debug_candidates(places: SearchPath, build_id: str | None, link: str, origin: Origin) -> Candidates:
+    name = os.path.basename(origin.recorded_path)
+    if build_id:
+        yield from places.cached(build_id, "debug")
+        yield from places.installed(build_id)
+    # By its own name too: the copy that was found first may be the stripped one of two.
+    names = [name for name in dict.fromkeys([link, name and f"{name}.debug", name]) if name]
+    for folder in _folders(places, origin, build_id):
+        system = [TreeFile(folder.tree, SYSTEM_DEBUG + path) for path in usr_merged(folder.path)]
+        for place in (folder, folder.below(".debug"), *system):
+            yield from map(place.below, names)
+    if link:
+        for index in places.searches:
+            yield from index.named(link)
+    if build_id:
+        yield from places.searched(build_id, name)
+        yield from places.served(build_id, "debuginfo")
+
+
+def _folders(places: SearchPath, origin: Origin, build_id: str | None) -> list[TreeFile]:
+    """Where the file was on the recorded machine, and where it is here."""
+    folders = []
+    if origin.recorded_path.startswith("/"):
+        folders += places.at(os.path.dirname(origin.recorded_path), has_build_id=bool(build_id))
+    if origin.file:
+        tree, path = origin.file
+        with suppress(FileProblem):
+            folders.append(TreeFile(tree, os.path.dirname(tree.resolve(path))))
+    return list(dict.fromkeys(folders))
+
+
+def _accepted(candidates: Candidates, belongs: Callable[[Elf], bool]) -> Iterator[tuple[Elf, TreeFile]]:
+    for file in candidates:
+        if isinstance(file, TreeFile):
+            try:
+                elf = file.open_elf()
+            except FileProblem:
+                continue
+            if belongs(elf) and not oversized(elf):
+                yield elf, file
+
+
+def _debug_link(elf: Elf) -> tuple[str, int | None]:
+    """The debug file's name, and the checksum of its contents."""
+    contents = _contents(elf, ".gnu_debuglink")
+    name = os.path.basename(os.fsdecode(contents.partition(b"\0")[0]))
+    return name, int.from_bytes(contents[-4:], elf.byte_order) if name else None
+
+
+def _contents(elf: Elf, name: str) -> bytes:
+    section = elf.section(name)
+    return elf.slice(section.offset, section.size) if section else b""
+
+
+def _crc32(elf: Elf) -> int:
+    from zlib import crc32
+
+    return crc32(elf.data)

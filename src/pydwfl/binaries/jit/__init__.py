@@ -1,0 +1,1 @@
+"""Functions generated at run time, from perf maps and jitdumps."""

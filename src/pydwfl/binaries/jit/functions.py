@@ -1,0 +1,140 @@
+"""The functions that one process generated at run time."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Protocol
+
+from pydwfl.binaries.jit.formats import Jitdump, JitFile, JitFunction
+from pydwfl.binaries.jit.search_path import JitSearchPath
+from pydwfl.binaries.symbols.namer import Namer
+from pydwfl.model import LAST_ADDRESS, Location, path_text
+from pydwfl.native import enough_memory
+from pydwfl.native.untyped import ffi, lib
+
+_MISSED = 0
+"""In place of a function's number, at an address that was asked for in vain."""
+
+
+class Timeline(Protocol):
+    """The clock of a recording."""
+
+    @property
+    def is_monotonic(self) -> bool:
+        """Whether its times can be compared with a jitdump's."""
+
+    def now(self) -> int: ...
+
+    def remind(self, time: int, functions: "JitFunctions") -> None:
+        """Has `functions.catch_up` called before the first sample at or after `time`."""
+
+
+class JitFunctions:
+    """Nothing is read until an address is asked for. There is no `timeline` for a running process.
+
+    Where an address was used again, the function that held it at the time counts if the times tell,
+    and else the last one.
+    """
+
+    def __init__(
+        self,
+        pid: int,
+        places: JitSearchPath,
+        parent: "JitFunctions | None" = None,
+        timeline: Timeline | None = None,
+    ) -> None:
+        self._places = places
+        self._parent = parent
+        self._timeline = timeline
+        self.files: list[JitFile] = [places.claim_map(pid)]
+        self.strays: set[str] = set()
+        """The maps of other pids that have named some of its addresses."""
+        self.has_unknown_code = False
+        self.has_guessed_order = False
+        """Whether an address was asked for that several functions of a dump held, at unknown times."""
+        self._functions: list[JitFunction | None] = [None]
+        self._waiting: deque[JitFunction] = deque()
+        self._asked_for: set[int] = set()
+        self._doubtful: set[int] = set()
+        self._is_outdated = False
+        self._ranges = ffi.gc(enough_memory(lib.pd_space_new()), lib.pd_space_free)
+
+    def add_dump(self, path: str) -> None:
+        if all(file.path != path for file in self.files):
+            self.files.append(Jitdump(path, self._places.of(path)))
+
+    def at(self, address: int) -> JitFunction | None:
+        """A forked child also runs, and returns into, what its parent had generated."""
+        process: JitFunctions | None = self
+        while process is not None:
+            if function := process._own(address):
+                return function
+            process = process._parent
+        if function := self._places.stray_function(address):
+            self.strays.add(function.source)
+        else:
+            self.has_unknown_code = True
+        return function
+
+    def catch_up(self) -> bool:
+        """Takes in the changes whose time has come. True if they outdate an answer that `at` has given."""
+        if self._asked_for:
+            self._advance()
+        is_outdated, self._is_outdated = self._is_outdated, False
+        return is_outdated
+
+    def _own(self, address: int) -> JitFunction | None:
+        if not lib.pd_space_find(self._ranges, address):
+            self._advance()
+        found = lib.pd_space_find(self._ranges, address)
+        if not found and address < LAST_ADDRESS:
+            enough_memory(lib.pd_space_map(self._ranges, address, address + 1, 0, _MISSED))
+        number: int = found.source if found else _MISSED
+        self._asked_for.add(number)
+        self.has_guessed_order |= number in self._doubtful
+        return self._functions[number]
+
+    def _advance(self) -> None:
+        if not self._waiting:
+            for file in self.files:
+                self._waiting += file.read_more()
+        timeline = self._timeline
+        while self._waiting:
+            function = self._waiting[0]
+            replaced = list(self._numbers_under(function))
+            if replaced and timeline and timeline.is_monotonic and function.time > timeline.now():
+                timeline.remind(function.time, self)
+                return
+            self._add(self._waiting.popleft(), replaced)
+
+    def _add(self, function: JitFunction, replaced: list[int]) -> None:
+        number = len(self._functions)
+        if replaced:
+            self._is_outdated |= not self._asked_for.isdisjoint(replaced)
+            is_timed = self._timeline is None or (self._timeline.is_monotonic and function.time)
+            if not is_timed and any(self._had_other_code(old, function) for old in replaced):
+                # A sample may be of the earlier code, from which this one's rules would make false frames.
+                function = function._replace(code=b"", eh_frame=b"")
+                self._doubtful.add(number)
+        enough_memory(lib.pd_space_map(self._ranges, function.start, _end(function), 0, number))
+        self._functions.append(function)
+
+    def _had_other_code(self, number: int, function: JitFunction) -> bool:
+        old = self._functions[number]
+        if old is None or not old.code:
+            return number in self._doubtful
+        return (old.start, old.code) != (function.start, function.code)
+
+    def _numbers_under(self, function: JitFunction) -> Iterator[int]:
+        start, end = function.start, _end(function)
+        while start < end and (found := lib.pd_space_first_in(self._ranges, start, end)):
+            yield found.source
+            start = found.end
+
+
+def _end(function: JitFunction) -> int:
+    return min(function.start + function.size, LAST_ADDRESS)
+
+
+def jit_location(function: JitFunction, address: int, namer: Namer) -> Location:
+    name, offset = namer.function_name(function.name), address - function.start
+    return Location(path_text(function.source), None, address, None, name, function.name, offset)

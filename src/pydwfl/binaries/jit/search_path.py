@@ -1,0 +1,75 @@
+"""Where a machine's perf maps and jitdumps are looked for."""
+
+import os
+import re
+from collections import defaultdict
+from contextlib import suppress
+from functools import cached_property
+
+from pydwfl.binaries.files.trees import HOST, Folder, Tree, TreeFile
+from pydwfl.binaries.jit.formats import PYTHON_PREFIX, JitFunction, PerfMap
+from pydwfl.errors import InputError
+
+_PAGE_BITS = 12
+_LONGEST_LINE_START = 64
+
+
+class JitSearchPath:
+    """`root` stands for the machine's root folder, and `beside` is a folder that they may be copied to."""
+
+    def __init__(self, root: Tree, beside: str | None = None) -> None:
+        self._root = root
+        self._beside = beside
+        self._claimed: set[str] = set()
+
+    def of(self, path: str) -> list[TreeFile]:
+        """What the user has copied comes before a file of this host's that only happens to share the name."""
+        beside = [TreeFile(HOST, os.path.join(self._beside, os.path.basename(path)))] if self._beside else []
+        recorded = TreeFile(self._root, path)
+        return list(dict.fromkeys([*beside, recorded] if self._root is HOST else [recorded, *beside]))
+
+    def claim_map(self, pid: int) -> PerfMap:
+        path = f"/tmp/perf-{pid}.map"
+        self._claimed.add(path)
+        return PerfMap(path, self.of(path))
+
+    def stray_function(self, address: int) -> JitFunction | None:
+        """From the one CPython map that has this address, among those of no known process.
+
+        A map is named by the pid within its namespace, which no recording holds, and a forked worker
+        returns into its parent's trampolines. Random placement makes the address as good as the pid.
+        """
+        found = {
+            function.source: function
+            for function in self._python_functions.get(address >> _PAGE_BITS, ())
+            if 0 <= address - function.start < function.size and function.source not in self._claimed
+        }
+        names = {function.name for function in found.values()}
+        return next(iter(found.values())) if len(names) == 1 else None
+
+    @cached_property
+    def _python_functions(self) -> dict[int, list[JitFunction]]:
+        """By page."""
+        pages = defaultdict(list)
+        for path in sorted(self._map_paths() - self._claimed):
+            places = [place for place in self.of(path) if _is_pythons(place)]
+            for function in PerfMap(path, places).read_more():
+                for page in {function.start >> _PAGE_BITS, function.start + function.size >> _PAGE_BITS}:
+                    pages[page].append(function)
+        return pages
+
+    def _map_paths(self) -> set[str]:
+        names: list[str] = []
+        with suppress(InputError, OSError):
+            names += os.listdir(self._root.host_path("/tmp")) if isinstance(self._root, Folder) else ()
+        with suppress(OSError):
+            names += os.listdir(self._beside) if self._beside else ()
+        return {f"/tmp/{name}" for name in names if re.fullmatch(r"perf-\d+\.map", name)}
+
+
+def _is_pythons(place: TreeFile) -> bool:
+    try:
+        with place.open() as file:
+            return PYTHON_PREFIX.encode() in file.read(_LONGEST_LINE_START)
+    except (InputError, OSError):
+        return False

@@ -1,0 +1,1 @@
+"""The kernel's symbols, from kallsyms, vmlinux and modules."""

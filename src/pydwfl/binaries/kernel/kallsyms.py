@@ -1,0 +1,85 @@
+"""The kernel's list of its symbols: /proc/kallsyms, a copy of it, or a System.map."""
+
+import re
+from bisect import bisect_left, bisect_right
+from typing import NamedTuple
+
+from pydwfl.errors import InputError
+from pydwfl.model import as_unix_text, decode_text
+from pydwfl.native.untyped import ffi, lib
+
+PAGE_SIZE = 4096
+_SHORTEST_LINE = len("c0000000 T f\n")
+_NAME_AND_MODULE = re.compile(rb"([!-\xff]+)(?:[ \t]+(\[\S*))?")
+_ENDS_OF_CODE = ("_etext", "_einittext")
+
+
+class KernelSymbol(NamedTuple):
+    name: str
+    start: int
+    module: str | None
+    """As the kernel spells it, such as "[nf_tables]"; None in the image."""
+    is_code: bool
+
+
+class Kallsyms:
+    def __init__(self, text: bytes, name: str) -> None:
+        self.name = name
+        self._text = as_unix_text(text)
+        self._read: dict[int, KernelSymbol] = {}
+        capacity = len(self._text) // _SHORTEST_LINE + 1
+        # Not cleared, so that the pages beyond the last symbol are never touched.
+        self._symbols = ffi.new_allocator(should_clear_after_alloc=False)("pd_kallsym[]", capacity)
+        count = lib.pd_kallsyms_index(self._text, len(self._text), self._symbols, capacity)
+        self._addresses = memoryview(ffi.buffer(self._symbols)).cast("Q")[: 2 * count : 2]
+        if not count:
+            raise InputError(
+                f"{name}: not a copy of /proc/kallsyms (no line like 'ffffffff81000000 T _text')"
+            )
+        if not self.last_address:
+            raise InputError(
+                f"{name}: every address is zero, as the kernel shows them to users without privileges"
+            )
+
+    @property
+    def last_address(self) -> int:
+        return self._addresses[-1]
+
+    def address_of(self, name: str) -> int | None:
+        symbol = lib.pd_kallsyms_named(self._text, self._symbols, len(self._addresses), name.encode())
+        return int(symbol.address) if symbol else None
+
+    def function_at(self, address: int) -> KernelSymbol | None:
+        """The function that holds an address. Of several aliases it is the last, as in perf."""
+        after = bisect_right(self._addresses, address)
+        symbol, following = self._symbol(after - 1), self._symbol(after)
+        if symbol is None or not symbol.is_code or symbol.name in _ENDS_OF_CODE:
+            return None
+        # No sizes are listed, so nothing says where the last function of a module ends.
+        is_last = following is None or following.module != symbol.module
+        return None if is_last and address - symbol.start >= PAGE_SIZE else symbol
+
+    def listing_at(self, address: int) -> tuple[int | None, str]:
+        """Of the function there: the distance to the next symbol, if there is one, and its type letter."""
+        after = bisect_right(self._addresses, address)
+        symbol = self._symbols[after - 1]
+        size = self._addresses[after] - symbol.address if after < len(self._addresses) else None
+        return size, chr(self._text[symbol.name - 2])
+
+    def has_module_in(self, module: str, start: int, end: int) -> bool:
+        """Whether the module's first function lies in that range."""
+        index = bisect_left(self._addresses, start)
+        before, first = self._symbol(index - 1), self._symbol(index)
+        starts_earlier = before is not None and before.module == module and before.is_code
+        return first is not None and first.module == module and first.start < end and not starts_earlier
+
+    def _symbol(self, index: int) -> KernelSymbol | None:
+        if index not in self._read and 0 <= index < len(self._addresses):
+            symbol = self._symbols[index]
+            line = _NAME_AND_MODULE.match(self._text, symbol.name)
+            assert line is not None
+            module = line[2] and decode_text(line[2])
+            self._read[index] = KernelSymbol(
+                decode_text(line[1]), symbol.address, module or None, symbol.is_code
+            )
+        return self._read.get(index)

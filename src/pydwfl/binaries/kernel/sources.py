@@ -1,0 +1,219 @@
+"""Finds the symbols of a recorded kernel, and checks that they are that kernel's."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property, partial
+from io import BufferedReader
+from typing import NamedTuple
+
+from pydwfl.binaries.files.finder import Finder, Path
+from pydwfl.binaries.files.trees import HOST
+from pydwfl.binaries.kernel import running as running_kernel
+from pydwfl.binaries.kernel.kallsyms import PAGE_SIZE, Kallsyms
+from pydwfl.binaries.kernel.module import ModuleFile
+from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.compression import decompressed
+from pydwfl.elf.file import MAGIC, FileProblem, same_build_id
+from pydwfl.errors import InputError
+
+_LARGEST_KALLSYMS = 256 << 20
+# An image that seems larger was recorded by a perf that did not know where it ends.
+_LARGEST_IMAGE = 256 << 20
+_VMLINUX_PATHS = (
+    "/usr/lib/debug/boot/vmlinux-{}",
+    "/usr/lib/debug/lib/modules/{}/vmlinux",
+    "/lib/modules/{}/build/vmlinux",
+    "/boot/vmlinux-{}",
+)
+
+
+class KernelImage(NamedTuple):
+    """The kernel proper, as the recording describes it."""
+
+    start: int = 0
+    end: int = 0
+    anchor: str = "_text"
+    anchor_address: int = 0
+    """Where that symbol was at run time; 0 if perf was not allowed to see."""
+    build_id: str | None = None
+
+
+class Table(NamedTuple):
+    kallsyms: Kallsyms
+    slide: int
+    """Run-time address minus listed address, in the image."""
+    same_boot: bool = False
+
+    def is_cut_off_before(self, address: int) -> bool:
+        return address - self.slide > self.kallsyms.last_address and not self.kallsyms.address_of("_etext")
+
+
+class Vmlinux(NamedTuple):
+    binary: Binary
+    slide: int
+
+
+class KernelSources:
+    """Each source is read at most once, and only when those before it did not serve."""
+
+    def __init__(
+        self,
+        finder: Finder,
+        kallsyms: Path | None,
+        vmlinux: Path | None,
+        recorded_kallsyms: Path | None,
+        release: str | None,
+        is_running: Callable[[], bool],
+    ) -> None:
+        self.image = KernelImage()
+        self.remarks: dict[str, None] = {}
+        """What the user should know of the files that they named."""
+        self.obstacles: dict[str, None] = {}
+        """Why the sources that we sought ourselves did not serve."""
+        self._finder = finder
+        self._release = release
+        self._is_running = is_running
+        self._given_vmlinux = None if vmlinux is None else finder.open_file(os.fspath(vmlinux))
+        if kallsyms is not None:
+            _check_readable(os.fspath(kallsyms))
+        self._copies = [
+            self._once(partial(self._copy, open_file, os.fspath(path)), self.remarks)
+            for open_file, path in ((_open_file_or_pipe, kallsyms), (HOST.open, recorded_kallsyms))
+            if path is not None
+        ]
+        self._module_files: dict[str, ModuleFile | None] = {}
+        self._cached = self._once(self._from_cache, self.obstacles)
+        self._running_image = self._once(partial(self._running, with_modules=False), self.obstacles)
+        self._running_whole = self._once(partial(self._running, with_modules=True), self.obstacles)
+
+    def tables(self, *, with_modules: bool) -> Iterator[Table]:
+        """The symbol lists of the recorded kernel, best first."""
+        running = self._running_whole if with_modules else self._running_image
+        return filter(None, (load() for load in (*self._copies, self._cached, running)))
+
+    @cached_property
+    def given_vmlinux(self) -> Vmlinux | None:
+        return self._checked_vmlinux(self._given_vmlinux, self.remarks) if self._given_vmlinux else None
+
+    @cached_property
+    def found_vmlinux(self) -> Vmlinux | None:
+        if not self.image.build_id or not self.image.anchor_address:
+            return None
+        paths = [path.format(self._release) for path in _VMLINUX_PATHS if self._release]
+        binary = self._finder.find_symbol_file(self.image.build_id, paths)
+        return self._checked_vmlinux(binary, self.obstacles) if binary else None
+
+    def module_file(self, path: str, build_id: str) -> ModuleFile | None:
+        if build_id not in self._module_files:
+            binary = self._finder.find_symbol_file(build_id, [path] if path.startswith("/") else [])
+            self._module_files[build_id] = ModuleFile(binary.elf) if binary else None
+        return self._module_files[build_id]
+
+    @staticmethod
+    def _once(load: Callable[[], Table | None], problems: dict[str, None]) -> Callable[[], Table | None]:
+        @cache
+        def attempt() -> Table | None:
+            try:
+                return load()
+            except InputError as error:
+                problems[f"{error}."] = None
+                return None
+
+        return attempt
+
+    def _copy(self, open_file: Callable[[str], BufferedReader], path: str) -> Table:
+        kallsyms = _read_kallsyms(partial(open_file, path), path)
+        self._check_layout(kallsyms.name, kallsyms.address_of)
+        slide = self._slide(kallsyms.name, kallsyms.address_of)
+        return Table(kallsyms, slide, same_boot=slide == 0)
+
+    def _from_cache(self) -> Table | None:
+        # The cache keeps the list of whichever boot came first, so it is useless without the anchor.
+        if self.image.build_id and self.image.anchor_address:
+            for file in self._finder.places.cached(self.image.build_id, "kallsyms"):
+                try:
+                    kallsyms = _read_kallsyms(file.open, file.place)
+                    return Table(kallsyms, self._slide(file.place, kallsyms.address_of))
+                except InputError:
+                    continue
+        return None
+
+    def _running(self, *, with_modules: bool) -> Table | None:
+        recorded_id, running_id = self.image.build_id, running_kernel.build_id()
+        if recorded_id and running_id:
+            if not same_build_id(recorded_id, running_id):
+                return None
+        elif not self._is_running():
+            return None
+        kallsyms = running_kernel.kallsyms(with_modules=with_modules)
+        slide = self._slide(kallsyms.name, kallsyms.address_of)
+        # Names alone do not rule out a kernel that was rebuilt and booted since.
+        return Table(kallsyms, slide) if slide == 0 or (recorded_id and running_id) else None
+
+    def _checked_vmlinux(self, binary: Binary, problems: dict[str, None]) -> Vmlinux | None:
+        elf, recorded_id = binary.elf, self.image.build_id
+        address_of = (binary.holder_of(".symtab") or binary).elf.symbol_value
+        try:
+            if not recorded_id or not elf.build_id:
+                self._check_layout(elf.name, address_of)
+            elif not same_build_id(recorded_id, elf.build_id):
+                raise InputError(
+                    f"{elf.name}: not the recorded kernel (its build id is {elf.build_id}, not {recorded_id})"
+                )
+            if address_of(self.image.anchor) is None:
+                raise InputError(f"{elf.name}: not a vmlinux with symbols (it has no {self.image.anchor})")
+            return Vmlinux(binary, self._slide(elf.name, address_of))
+        except InputError as error:
+            problems[f"{error}."] = None
+            return None
+
+    def _slide(self, name: str, address_of: Callable[[str], int | None]) -> int:
+        listed = address_of(self.image.anchor)
+        if self.image.anchor_address and listed:
+            return self.image.anchor_address - listed
+        remark = (
+            f"Kernel names from {name} hold only if the kernel was at the same address when recorded: "
+            f"{'the recording' if listed else 'that file'} does not say where {self.image.anchor} is."
+        )
+        self.remarks[remark] = None
+        return 0
+
+    def _check_layout(self, name: str, address_of: Callable[[str], int | None]) -> None:
+        """Without a build id, the image's size and its place within a page tell kernels apart."""
+        image, anchor = self.image, address_of(self.image.anchor)
+        if not image.anchor_address or not anchor:
+            return
+        size = image.end - image.anchor_address
+        # Which of these ends the mapping depends on the version of perf.
+        sizes = [end - anchor for end in map(address_of, ("_etext", "_edata", "_end")) if end]
+        differs = sizes and 0 < size <= _LARGEST_IMAGE and size not in sizes
+        if differs or (image.anchor_address - anchor) % PAGE_SIZE:
+            raise InputError(f"{name}: not the recorded kernel's (its image has another size or layout)")
+
+
+def _check_readable(path: str) -> None:
+    """Without opening it: it may be a pipe, as in `--kallsyms <(ssh board cat /proc/kallsyms)`."""
+    if not os.path.exists(path) or os.path.isdir(path) or not os.access(path, os.R_OK):
+        problem = "not a readable file" if os.path.exists(path) else "no such file"
+        raise InputError(
+            f"{path}: {problem}; --kallsyms takes a copy of the recorded machine's /proc/kallsyms"
+        )
+
+
+def _open_file_or_pipe(path: str) -> BufferedReader:
+    return open(path, "rb")
+
+
+def _read_kallsyms(open_file: Callable[[], BufferedReader], name: str) -> Kallsyms:
+    try:
+        with open_file() as file, decompressed(file, name) as plain:
+            if file.peek().startswith(MAGIC):
+                raise InputError(f"{name}: an ELF file, not a copy of /proc/kallsyms; pass it as --vmlinux")
+            text = plain.read(_LARGEST_KALLSYMS + 1)
+    except OSError as error:
+        raise FileProblem.of(name, error) from None
+    if len(text) > _LARGEST_KALLSYMS:
+        raise InputError(
+            f"{name}: too large for a copy of /proc/kallsyms (over {_LARGEST_KALLSYMS >> 20} MB)"
+        )
+    return Kallsyms(text, name)

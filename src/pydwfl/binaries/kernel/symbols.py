@@ -1,0 +1,201 @@
+"""Names addresses in the kernel: its image, its modules and the code that it generates."""
+
+import os
+from bisect import bisect_right, insort
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pydwfl.binaries.files.finder import Finder, Path
+from pydwfl.binaries.kernel.kallsyms import PAGE_SIZE, KernelSymbol
+from pydwfl.binaries.kernel.sources import KernelImage, KernelSources, Table, Vmlinux
+from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.binaries.symbols.namer import Namer
+from pydwfl.model import Location
+
+KERNEL_IMAGE = "[kernel.kallsyms]"
+
+
+class _Region(NamedTuple):
+    """A module, or one generated function."""
+
+    start: int
+    end: int
+    name: str
+    build_id: str | None = None
+
+
+class _Regions:
+    """A module's recorded size counts data that lies elsewhere, so they overlap: the later start wins."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._by_start: dict[int, _Region] = {}
+
+    def add(self, region: _Region) -> None:
+        if region.start not in self._by_start:
+            insort(self._starts, region.start)
+        self._by_start[region.start] = region
+
+    def remove(self, start: int) -> None:
+        if self._by_start.pop(start, None):
+            del self._starts[bisect_right(self._starts, start) - 1]
+
+    def at(self, address: int) -> _Region | None:
+        index = bisect_right(self._starts, address)
+        region = self._by_start[self._starts[index - 1]] if index else None
+        return region if region and address < region.end else None
+
+
+class KernelSymbols:
+    """One recording's kernel. No symbols are read until an address is asked for."""
+
+    def __init__(
+        self,
+        finder: Finder,
+        namer: Namer,
+        *,
+        kallsyms: Path | None = None,
+        vmlinux: Path | None = None,
+        release: str | None = None,
+        recorded_kallsyms: Path | None = None,
+        is_running: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`is_running` says whether the recording was made under the kernel that this host runs."""
+        self._namer = namer
+        self._sources = KernelSources(finder, kallsyms, vmlinux, recorded_kallsyms, release, is_running)
+        self._modules = _Regions()
+        self._generated = _Regions()
+        self._image_lacks_names = False
+        self._nameless_modules: set[str] = set()
+
+    def map(self, start: int, end: int, offset: int, path: str, build_id: str | None) -> None:
+        """Takes a kernel-mode MMAP record."""
+        if path.startswith(KERNEL_IMAGE):
+            anchor = path.removeprefix(KERNEL_IMAGE) or "_text"
+            self._sources.image = KernelImage(start, end, anchor, offset, build_id)
+        else:
+            self._modules.add(_Region(start, end, path, build_id))
+
+    def add_symbol(self, address: int, size: int, name: str) -> None:
+        """Takes a KSYMBOL record: a BPF program or a trampoline."""
+        self._generated.add(_Region(address, address + size, name))
+
+    def locate(self, addresses: list[int]) -> list[Location]:
+        """A Location for each run-time address."""
+        located = {address: self._outside_image(address) for address in addresses}
+        in_image = [address for address, location in located.items() if location is None]
+        found = dict(zip(in_image, self._in_image(in_image), strict=True)) if in_image else {}
+        return [located[address] or found[address] for address in addresses]
+
+    def range_at(self, address: int) -> tuple[int, int]:
+        """Where the generated function or module at an address starts and ends, or else the image."""
+        region = self._generated.at(address) or self._modules.at(address) or self._sources.image
+        return region.start, region.end
+
+    @property
+    def vmlinux(self) -> Binary | None:
+        vmlinux = self._sources.given_vmlinux or self._sources.found_vmlinux
+        return vmlinux.binary if vmlinux else None
+
+    def listing(self, location: Location) -> tuple[int, str]:
+        """The size and type letter of a function that `locate` named, as kallsyms has or would have them."""
+        address, image = location.file_offset, self._sources.image
+        start, end = address - (location.offset or 0), self.range_at(address)[1]
+        is_in_image = image.start <= address < image.end
+        for kallsyms, slide, _ in self._sources.tables(with_modules=not is_in_image):
+            listed = start - slide * is_in_image
+            symbol = kallsyms.function_at(listed)
+            if symbol and symbol.name == location.symbol:
+                size, letter = kallsyms.listing_at(listed)
+                return size or end - start, letter
+        return max(end, address + 1) - start, "T"
+
+    @property
+    def notes(self) -> list[str]:
+        """Why names are lacking, and what to do about it."""
+        notes = list(self._sources.remarks)
+        if self._image_lacks_names:
+            notes += self._sources.obstacles
+            notes.append(
+                "Kernel frames have no names: run `sudo cat /proc/kallsyms > kallsyms` on the recorded "
+                "machine and pass that file as --kallsyms, or pass its kernel as --vmlinux."
+            )
+        elif self._nameless_modules:
+            notes.append(
+                f"Frames in the kernel modules {', '.join(sorted(self._nameless_modules))} have no names: "
+                "pass as --kallsyms a copy of /proc/kallsyms made during the same boot as the recording."
+            )
+        return notes
+
+    def _outside_image(self, address: int) -> Location | None:
+        if function := self._generated.at(address):
+            symbol = KernelSymbol(function.name, function.start, None, is_code=True)
+            return _location(function.name, None, address, symbol)
+        image, module = self._sources.image, self._modules.at(address)
+        # Old versions of perf stretch the last module, or the image, over whatever follows.
+        if module is None or module.start < image.start <= address < image.end:
+            return None
+        return _location(module.name, module.build_id, address, self._in_module(module, address))
+
+    def _in_module(self, region: _Region, address: int) -> KernelSymbol | None:
+        module = _module_name(region.name)
+        for kallsyms, _, same_boot in self._sources.tables(with_modules=True):
+            # A module loaded anew moves by whole pages, and may overlap its old place.
+            latest_start = region.end if same_boot else region.start + PAGE_SIZE
+            if kallsyms.has_module_in(module, region.start, latest_start):
+                symbol = kallsyms.function_at(address)
+                return symbol if symbol and symbol.module == module else None
+        if region.build_id and (file := self._sources.module_file(region.name, region.build_id)):
+            return file.function_at(address, region.start)
+        self._nameless_modules.add(module)
+        return None
+
+    def _in_image(self, addresses: list[int]) -> list[Location]:
+        sources = self._sources
+        if vmlinux := sources.given_vmlinux:
+            return self._from_vmlinux(vmlinux, addresses)
+        table = next(sources.tables(with_modules=False), None)
+        # A vmlinux is far slower to find and read, so it must have something to add.
+        if (table is None or self._namer.lines) and (vmlinux := sources.found_vmlinux):
+            return self._from_vmlinux(vmlinux, addresses)
+        self._image_lacks_names = table is None
+        return [self._from_table(table, address) for address in addresses]
+
+    def _from_vmlinux(self, vmlinux: Vmlinux, addresses: list[int]) -> list[Location]:
+        in_file = [(address - vmlinux.slide) % (1 << 64) for address in addresses]
+        locations = self._namer.locate(vmlinux.binary, KERNEL_IMAGE, in_file)
+        return [
+            location._replace(file_offset=address, kernel=True)
+            if location.function
+            else self._from_table(next(self._sources.tables(with_modules=False), None), address)
+            for address, location in zip(addresses, locations, strict=True)
+        ]
+
+    def _from_table(self, table: Table | None, address: int) -> Location:
+        image = self._sources.image
+        symbol = table.kallsyms.function_at(address - table.slide) if table else None
+        if table and symbol and symbol.module is None:
+            return _location(KERNEL_IMAGE, image.build_id, address, symbol, table.slide)
+        if table and symbol and table.same_boot:  # a module that the recording does not mention
+            return _location(symbol.module, None, address, symbol)
+        if table and table.is_cut_off_before(address):
+            remark = f"{table.kallsyms.name}: cut off before the end of the kernel's code."
+            self._sources.remarks[remark] = None
+        if image.start <= address < image.end or not image.start:
+            return _location(KERNEL_IMAGE, image.build_id, address, None)
+        return _location(None, None, address, None)
+
+
+def _location(
+    module: str | None, build_id: str | None, address: int, symbol: KernelSymbol | None, slide: int = 0
+) -> Location:
+    if symbol is None:
+        return Location(module, build_id, address, kernel=True)
+    offset = address - slide - symbol.start
+    return Location(module, build_id, address, None, symbol.name, symbol.name, offset, True)
+
+
+def _module_name(path: str) -> str:
+    """As kallsyms has it: "[nf_tables]" for ".../nf-tables.ko.xz"."""
+    name = os.path.basename(path).strip("[]").partition(".ko")[0]
+    return f"[{name.replace('-', '_')}]"

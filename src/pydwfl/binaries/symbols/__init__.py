@@ -1,0 +1,1 @@
+"""Names an address in a file: its function, inlined calls and line."""

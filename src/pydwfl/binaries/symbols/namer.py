@@ -1,0 +1,104 @@
+"""Turns an address in a file into a `Location`."""
+
+from collections.abc import Hashable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING
+
+from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.binaries.symbols.demangle import demangle, gnu_demangle, is_mangled
+from pydwfl.elf.file import Elf
+from pydwfl.model import Located, Location
+from pydwfl.tables import Memo
+
+if TYPE_CHECKING:
+    from pydwfl.binaries.symbols.source import SourceIndex
+
+
+class Namer:
+    """`like_perf` keeps symbol versions, and spells C++ `parameters` as GNU's tools do.
+
+    `by_function` is for outputs that show no addresses, which are then left out.
+    """
+
+    def __init__(
+        self,
+        *,
+        demangle: bool = True,
+        inline: bool = True,
+        lines: bool = False,
+        parameters: bool = True,
+        like_perf: bool = False,
+        by_function: bool = False,
+    ) -> None:
+        self.demangle = demangle
+        self.inline = inline
+        self.lines = lines
+        self.parameters = parameters
+        self.like_perf = like_perf
+        self.by_function = by_function
+        self._functions = Memo(self.function_name if like_perf else self._unversioned_name)
+        self._sources: dict[Binary, SourceIndex | None] = {}
+
+    def function_name(self, symbol: str) -> str:
+        """What to show for a symbol from anywhere, such as the kernel or a JIT."""
+        if not (self.demangle and is_mangled(symbol)):
+            return symbol
+        mangled, at, suffix = symbol.partition("@")
+        name = gnu_demangle(mangled) if self.like_perf and self.parameters else None
+        return (name or demangle(mangled, parameters=self.parameters)) + at + suffix
+
+    def locate(self, binary: Binary, module: str, addresses: list[int]) -> list[Location]:
+        """A Location for each ELF address. `module` is the path as recorded."""
+        shared, anchors, positions = self.locate_in_bulk(binary, module, addresses)
+        return [
+            shared[n].moved(address - anchors[n]) for address, n in zip(addresses, positions, strict=True)
+        ]
+
+    def locate_in_bulk(self, binary: Binary, module: str, addresses: list[int]) -> Located:
+        index = self._source_index(binary, module) if self.inline or self.lines else None
+        ids, distances = binary.symbols.ids(addresses), _distances_to_file(binary.elf, addresses)
+        source_keys = index.keys(addresses) if index else []
+        keys: Sequence[Hashable] = list(zip(ids, source_keys, strict=True)) if index else ids
+        if len(set(distances)) > 1:
+            keys = list(zip(keys, distances, strict=True))
+        examples = dict(zip(keys, count()))
+
+        build_id, functions, symbols = binary.elf.build_id, self._functions, binary.symbols.by_id
+        shared, has_numbers = [], not self.by_function
+        for n in examples.values():
+            function = name = offset = None
+            if symbol := symbols[ids[n]]:
+                name, start, _ = symbol
+                function, offset = functions[name], addresses[n] - start if has_numbers else None
+            file, line, inlined = index.source(source_keys[n]) if index else (None, None, ())
+            file_offset, address = (addresses[n] + distances[n], addresses[n]) if has_numbers else (0, None)
+            row = module, build_id, file_offset, address, function, name, offset, False, file, line, inlined
+            shared.append(tuple.__new__(Location, row))  # a third of the constructor's cost
+        positions = dict(zip(examples, count()))
+        return Located(
+            shared,
+            list(map(addresses.__getitem__, examples.values())),
+            list(map(positions.__getitem__, keys)),
+        )
+
+    def _unversioned_name(self, symbol: str) -> str:
+        return self.function_name(symbol if symbol.endswith("@plt") else symbol.partition("@")[0] or symbol)
+
+    def _source_index(self, binary: Binary, module: str) -> "SourceIndex | None":
+        if binary not in self._sources:
+            from pydwfl.binaries.symbols.dwarf import open_dwarf
+            from pydwfl.binaries.symbols.source import SourceIndex
+
+            dwarf = open_dwarf(binary, module)
+            index = dwarf and SourceIndex(dwarf, self.function_name, inline=self.inline, lines=self.lines)
+            self._sources[binary] = index
+        return self._sources[binary]
+
+
+def _distances_to_file(elf: Elf, addresses: Sequence[int]) -> list[int]:
+    """File offset minus address. An address that no segment holds stands for itself."""
+    lowest, highest = min(addresses, default=0), max(addresses, default=0)
+    for segment in elf.loads:
+        if segment.address <= lowest and highest < segment.address + segment.file_size:
+            return [segment.offset - segment.address] * len(addresses)
+    return [0 if (offset := elf.file_offset(address)) is None else offset - address for address in addresses]

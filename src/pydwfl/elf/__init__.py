@@ -1,0 +1,1 @@
+"""Reads an ELF file's headers, notes, sections and symbol tables."""

@@ -1,0 +1,66 @@
+"""Many recordings as one profile: in this process, in forked workers, or on an executor.
+
+Each way yields parts in the order of the files, and a part holds neighbouring files only. Merging keeps
+things in order of first appearance, so the result does not depend on who read what.
+"""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Unpack
+
+from pydwfl.binaries.files.finder import Path
+from pydwfl.errors import UsageError, checked_integer, checked_paths
+from pydwfl.fleet.reader import FileProfiler, FileResult, MergedFiles
+from pydwfl.perf.recording import Options
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+MOST_JOBS = 256
+
+
+def profile_files(
+    paths: Iterable[Path],
+    executor: "Executor | None" = None,
+    *,
+    jobs: int = 1,
+    on_file: Callable[[FileResult], None] | None = None,
+    **options: Unpack[Options],
+) -> MergedFiles:
+    """Adds up recordings of any CPUs. A file that fails is left out, and its result says why.
+
+    They are read on `executor`, or else by `jobs` forked processes (0: one for each CPU; 1: by this
+    process). `on_file` is given each result, in the order of `paths`. `options` are those of `open`.
+    """
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"profile_files() got an unexpected keyword argument {min(unknown)!r}")
+    # Every worker needs the options, so an iterator must not be spent by the first.
+    lasting = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+    merged = MergedFiles()
+    with closing(_parts(checked_paths("the recordings", paths), lasting, executor, jobs)) as parts:
+        for part in parts:
+            merged.merge(part)
+            if on_file:
+                for result in part.files:
+                    on_file(result)
+    return merged
+
+
+def _parts(
+    paths: Sequence[str], options: Mapping[str, Any], executor: "Executor | None", jobs: int
+) -> Generator[MergedFiles, None, None]:
+    jobs = checked_integer("jobs", jobs, 0, MOST_JOBS)
+    if executor is not None:
+        if jobs != 1:
+            raise UsageError("give an executor or jobs, not both")
+        from pydwfl.fleet.submitted import submitted_parts
+
+        return submitted_parts(paths, options, executor)
+    reader = FileProfiler(options)
+    jobs = min(jobs or len(os.sched_getaffinity(0)), len(paths), MOST_JOBS)
+    if jobs > 1:
+        from pydwfl.fleet.forked import forked_parts
+
+        return forked_parts(paths, reader, jobs)
+    return (reader.profile(path) for path in paths)

@@ -1,0 +1,144 @@
+"""Works out which file's code lay where in a dumped process."""
+
+import os
+from contextlib import suppress
+
+from pydwfl.binaries.files.finder import FileRequest, Finder
+from pydwfl.binaries.jit.functions import JitFunctions
+from pydwfl.elf.file import PF_W, PF_X, Elf, Segment
+from pydwfl.errors import InputError
+from pydwfl.live.core.file import AT_ENTRY, AT_EXECFN, AT_PHDR, AT_SYSINFO_EHDR, CoreFile
+from pydwfl.live.core.link_map import Link, is_what_was_loaded, links
+from pydwfl.live.loaded import ANONYMOUS, HEADER_BYTES, loaded_build_id
+from pydwfl.unwind.space import space_with_jit
+
+_LARGEST_PAGE = 1 << 16
+_TOP = 1 << 64
+_LARGEST_VDSO = 1 << 20
+
+
+class CoreMap:
+    """Fills `space`. `executable` is a file of ours to use for the program, whatever the core calls it."""
+
+    def __init__(
+        self, core: CoreFile, finder: Finder, executable: str | None, generated: JitFunctions
+    ) -> None:
+        self._core = core
+        self._finder = finder
+        self._executable = executable
+        self._program_image = None if executable is None else _read_program(executable, core)
+        self._code = [segment for segment in core.segments if segment.flags & PF_X]
+        self.space = space_with_jit(generated)
+        for segment in self._code:
+            self._map(segment.address, segment.memory_size, 0, FileRequest(self._name_of_memory(segment)))
+        if core.files:
+            self._map_listed_files()
+        else:
+            self._map_linked_files()
+        self._map_vdso()
+
+    def _name_of_memory(self, segment: Segment) -> str:
+        """A core does not name the page of signal trampolines that ARM kernels and qemu-user provide."""
+        if segment.flags & PF_W or segment.memory_size > _LARGEST_PAGE:
+            return ANONYMOUS
+        code = self._core.read_up_to(segment.address, segment.memory_size)
+        # Only the system call at the end is the same in qemu's trampolines as in the kernel's.
+        calls = (steps[-2:] for frame in self._core.arch.signal_frames for steps in frame.trampolines)
+        has_one = any(b"".join(step.code for step in call) in code for call in calls)
+        return "[sigpage]" if has_one else ANONYMOUS
+
+    def _map_vdso(self) -> None:
+        core = self._core
+        vdso = core.auxiliary.get(AT_SYSINFO_EHDR, 0)
+        if vdso and (segment := core.segment_at(vdso)):
+            image = core.read_up_to(vdso, _LARGEST_VDSO) or None
+            self._map(
+                vdso, segment.address + segment.memory_size - vdso, 0, FileRequest("[vdso]", None, image)
+            )
+
+    def _map_listed_files(self) -> None:
+        core = self._core
+        entry = core.auxiliary.get(AT_ENTRY, 0)
+        program = next((file.path for file in core.files if file.start <= entry < file.end), None)
+        headers: dict[str, int] = {}
+        for start, end, offset, path in core.files:
+            if offset == 0:
+                headers[path] = start
+            # gdb writes no segment for a mapping that it does not dump, so such a one may be code too.
+            segment = core.segment_at(start)
+            if segment is None or segment.flags & PF_X:
+                image = self._program_image if path == program else None
+                wanted = FileRequest(path, self._build_id_at(headers.get(path)), image)
+                self._map(start, end - start, offset, wanted)
+
+    def _map_linked_files(self) -> None:
+        core = self._core
+        chain = links(core)
+        entry = core.auxiliary.get(AT_ENTRY, 0)
+        headers = core.auxiliary.get(AT_PHDR, 0) & -HEADER_BYTES
+        wanted, program = self._find(self._program_path(), headers, self._program_image)
+        program_bias = entry - program.entry if program else 0
+        if program:
+            self._map_file(wanted, program, program_bias, chain[0] if chain else None)
+        else:
+            self._map_absent_file(wanted, headers, entry)
+        for link in chain[1:]:
+            path = core.read_path(link.name)
+            if program and not path:  # the loader's name lies in the program's code, which is not dumped
+                path = os.fsdecode(program.read(link.name - program_bias, HEADER_BYTES).partition(b"\0")[0])
+            wanted, library = self._find(path or "ld.so", link.bias)
+            if library:
+                self._map_file(wanted, library, link.bias, link)
+            else:
+                self._map_absent_file(wanted, link.bias, link.dynamic)
+
+    def _program_path(self) -> str:
+        if self._executable is not None:
+            return os.path.abspath(self._executable)
+        return self._core.read_path(self._core.auxiliary.get(AT_EXECFN, 0)) or self._core.name
+
+    def _beside_core(self, path: str) -> str:
+        """A relative path started from the working directory, which is where a core is written."""
+        return os.path.abspath(os.path.join(os.path.dirname(self._core.path), path))
+
+    def _find(self, name: str, headers: int, image: bytes | None = None) -> tuple[FileRequest, Elf | None]:
+        """qemu takes the program, and whatever its sysroot lacks, from the host. So do we."""
+        wanted = FileRequest(self._beside_core(name), self._build_id_at(headers), image)
+        if binary := self._finder.find(wanted, [self._core.arch]).binary:
+            return wanted, binary.elf
+        for path in wanted.path, self._beside_core(os.path.basename(wanted.path)):
+            with suppress(InputError):
+                elf = Elf.open(path)
+                if elf.arch is self._core.arch and wanted.build_id in (None, elf.build_id):
+                    return wanted._replace(image=bytes(elf.data)), elf
+        return wanted, None
+
+    def _map_file(self, wanted: FileRequest, elf: Elf, bias: int, link: Link | None) -> None:
+        if wanted.build_id or is_what_was_loaded(self._core, elf, bias, link):
+            for segment in elf.loads:
+                if segment.flags & PF_X:
+                    self._map(segment.address + bias, segment.memory_size, segment.offset, wanted)
+        else:
+            # A mapping from beyond a file's end holds none of its code, and counts as a mismatch.
+            inside = link.dynamic if link else self._core.auxiliary.get(AT_ENTRY, 0)
+            self._map_absent_file(wanted, -len(elf.data), inside)
+
+    def _map_absent_file(self, wanted: FileRequest, base: int, inside: int) -> None:
+        """Code comes before data, so it is the nearest at or below an address `inside` the file."""
+        below = [segment for segment in self._code if base <= segment.address <= inside]
+        if below:
+            self._map(below[-1].address, below[-1].memory_size, below[-1].address - base, wanted)
+
+    def _build_id_at(self, address: int | None) -> str | None:
+        return loaded_build_id(self._core.read_up_to(address, HEADER_BYTES)) if address else None
+
+    def _map(self, start: int, size: int, offset: int, wanted: FileRequest) -> None:
+        if 0 <= start < start + size < _TOP and offset < _TOP:
+            self.space.map(start, start + size, offset, wanted.path, wanted.build_id, wanted.image)
+
+
+def _read_program(path: str, core: CoreFile) -> bytes:
+    elf = Elf.open(path)
+    if elf.arch is not core.arch:
+        raise InputError(f"{path} is not a program for {core.arch.name}, which is the core's CPU")
+    return bytes(elf.data)

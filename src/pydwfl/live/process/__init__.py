@@ -1,0 +1,1 @@
+"""A running process as a source of stacks."""

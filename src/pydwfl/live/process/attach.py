@@ -1,0 +1,126 @@
+"""The stacks of a running process."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Unpack
+
+from pydwfl.errors import InputError, UsageError
+from pydwfl.libdw.attachment import checked_tid
+from pydwfl.live.loaded import ANONYMOUS
+from pydwfl.live.process.maps import ProcessMap, foreign_root
+from pydwfl.live.process.permission import Privileges
+from pydwfl.live.process.procfs import ProcessFolder
+from pydwfl.live.process.tracer import STACK_BYTES, Extras, ThreadCopy, Tracer
+from pydwfl.live.target import Inferior, no_stack
+from pydwfl.model import Stack, decode_text
+from pydwfl.unwind.space import AddressSpace
+from pydwfl.unwind.unwinder import UnwinderOptions
+
+_MOST_TRIES = 4
+_EXTRA_BYTES = 16 << 20
+
+
+class Process(Inferior):
+    """A running process, as `attach` gives it. Between calls it is neither stopped nor traced."""
+
+    def __init__(self, pid: int, **options: Unpack[UnwinderOptions]) -> None:
+        self._folder = ProcessFolder(checked_tid("the process id", pid))
+        self.pid = self._folder.pid
+        if self.pid == os.getpid():
+            raise UsageError("a process cannot stop its own threads; attach from another process")
+        self._tracer = Tracer(self._folder, Privileges.current())
+        self._extras: Extras = {}
+        with self._explaining_errors():
+            if self._folder.is_kernel_thread():
+                raise InputError(f"{pid} is a kernel thread, which has no user stack; see /proc/{pid}/stack")
+            root = foreign_root(self._folder.living_thread())
+            options["symfs"] = options.get("symfs") or root
+            super().__init__(**options)
+            self._map = ProcessMap(self._folder, root, self._unwinder.walker.finder)
+
+    def close(self) -> None:
+        with self._lock:
+            super().close()
+            self._folder.close()
+
+    def stacks(self) -> dict[int, Stack]:
+        """Every thread's stack at this moment, by thread id."""
+        with self._lock, self._explaining_errors():
+            self._require_open()
+            for _ in range(_MOST_TRIES):
+                if stacks := self._sample():
+                    return stacks
+                self._folder.living_thread()
+            raise InputError(f"the threads of process {self.pid} end before they can be stopped; try again")
+
+    def thread_names(self) -> dict[int, str]:
+        """The names of the threads that it has at this moment."""
+        with self._lock, self._explaining_errors():
+            self._require_open()
+            names = {tid: self._folder.read(tid, "comm") for tid in self._folder.thread_ids()}
+            return {tid: decode_text(name[:-1]) for tid, name in names.items() if name}
+
+    def _sample(self) -> dict[int, Stack]:
+        """A thread whose walk leaves the copy, being deep or on a signal stack, is copied again with more."""
+        stacks: dict[int, Stack] = {}
+        pending = {tid: self._extras.get(tid, ()) for tid in self._folder.thread_ids()}
+        needed = {}
+        for _ in range(_MOST_TRIES):
+            space, copies = self._snapshot(pending)
+            if self._map.generated.catch_up():
+                self._unwinder.walker.forget_generated_code()
+            extras, pending = pending, {}
+            for tid, copy in copies.items():
+                if copy is None:
+                    stacks.setdefault(tid, no_stack())
+                    continue
+                stacks[tid] = self._unwinder.unwind(space, copy.registers, copy.pieces[0])
+                if stacks[tid].end == "truncated":
+                    needed[tid] = extras[tid]
+                    stacks[tid] = self._unwinder.unwind(space, copy.registers, copy)
+                if stacks[tid].end == "truncated" and (more := self._range_around(copy.lacked)):
+                    pending[tid] = (*extras[tid], more)[1 - _MOST_TRIES :]
+            if not pending:
+                break
+        self._extras = needed
+        return stacks
+
+    def _snapshot(self, extras: Extras) -> tuple[AddressSpace, dict[int, ThreadCopy | None]]:
+        """The mappings are read while the threads run, so only those there both before and after count."""
+        self._map.refresh()
+        for _ in range(_MOST_TRIES):
+            before, space = self._map.code, self._map.space
+            copies = self._tracer.copy(self._map.arch, extras)
+            self._map.refresh()
+            after = self._map.code
+            changed = set() if after is before else before.keys() ^ after.keys()
+            # Generated code is let off, since a JIT never settles.
+            if all((before.get(region) or after[region]).path == ANONYMOUS for region in changed):
+                return self._map.space, copies
+        space = space.copy()
+        for region in changed:
+            space.unmap(region.start, region.end)
+        return space, copies
+
+    def _range_around(self, address: int | None) -> range | None:
+        region = None if address is None else self._map.region_at(address)
+        if address is None or region is None or not region.permissions.startswith("rw"):
+            return None
+        return range(max(region.start, address - STACK_BYTES), min(region.end, address + _EXTRA_BYTES))
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError:
+            raise self._tracer.denial(self._folder.living_thread()) from None
+        except OSError as error:
+            if error.errno is None:  # not the system's: a signal handler's TimeoutError, say
+                raise
+            raise InputError(f"cannot read /proc/{self.pid}: {error.strerror}") from None
+
+
+def attach(pid: int, **options: Unpack[UnwinderOptions]) -> Process:
+    """Opens a running process for sampling. The keywords are those of `Unwinder`."""
+    return Process(pid, **options)

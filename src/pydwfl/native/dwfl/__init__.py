@@ -1,0 +1,1 @@
+"""Helpers around libdwfl and libelf, and guards against input that they cannot survive."""

@@ -1,0 +1,1 @@
+"""Stops threads, and copies their registers and stacks."""

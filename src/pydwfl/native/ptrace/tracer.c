@@ -1,0 +1,185 @@
+#define _GNU_SOURCE
+#include "ptrace/tracer.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    GENERAL_REGISTERS = 1, /* NT_PRSTATUS */
+    INTERRUPT_EVENT = 128, /* PTRACE_EVENT_STOP, which some C libraries lack */
+    TRACER_STACK_BYTES = 128 * 1024,
+    LONGEST_NAP_NS = 2 * 1000 * 1000,
+};
+
+static double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static size_t read_memory(pid_t tid, const pd_copied_span *span)
+{
+    struct iovec here = {span->bytes, span->size}, there = {(void *)(uintptr_t)span->address, span->size};
+    ssize_t size = process_vm_readv(tid, &here, 1, &there, 1, 0);
+    return size < 0 ? 0 : (size_t)size;
+}
+
+static uint64_t stack_pointer(const pd_trace *trace, const pd_traced_thread *thread)
+{
+    const uint8_t *slot = thread->registers + trace->sp_index * trace->word_size;
+    uint32_t narrow;
+    uint64_t wide;
+    memcpy(&narrow, slot, sizeof narrow);
+    memcpy(&wide, slot, sizeof wide);
+    return trace->word_size == sizeof narrow ? narrow : wide;
+}
+
+static int copy_stopped(const pd_trace *trace, pd_traced_thread *thread)
+{
+    struct iovec registers = {thread->registers, sizeof thread->registers};
+    if (ptrace(PTRACE_GETREGSET, thread->tid, (void *)GENERAL_REGISTERS, &registers) != 0)
+        return errno;
+    thread->register_bytes = registers.iov_len;
+
+    pd_copied_span *stack = &thread->spans[0];
+    stack->address = stack_pointer(trace, thread) - trace->red_zone;
+    size_t size = read_memory(thread->tid, stack);
+    if (size == 0) { /* the red zone may reach into a guard page */
+        stack->address += trace->red_zone;
+        size = read_memory(thread->tid, stack);
+    }
+    stack->size = size;
+    for (size_t i = 1; i < thread->span_count; i++)
+        thread->spans[i].size = read_memory(thread->tid, &thread->spans[i]);
+    return 0;
+}
+
+/* Only looks: an exit status stays for the thread's parent to collect. */
+static bool has_ended(pid_t tid)
+{
+    siginfo_t news = {0};
+    if (waitid(P_PID, (id_t)tid, &news, WEXITED | WNOHANG | WNOWAIT | __WALL | __WNOTHREAD) != 0)
+        return true;
+    return news.si_pid != 0 && news.si_code != CLD_TRAPPED && news.si_code != CLD_STOPPED;
+}
+
+/* Gives the thread's `error`. A stop is not learnt from wait, whose news another thread may take first. */
+static int copy_and_resume_if_stopped(const pd_trace *trace, pd_traced_thread *thread)
+{
+    siginfo_t stop;
+    if (ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &stop) != 0)
+        return has_ended(thread->tid) ? ESRCH : EINPROGRESS;
+    int error = copy_stopped(trace, thread);
+    /* It may have stopped for a signal on its way, which would be lost unless handed back. */
+    intptr_t due = stop.si_code >> 8 == INTERRUPT_EVENT ? 0 : stop.si_signo;
+    ptrace(PTRACE_DETACH, thread->tid, NULL, (void *)due);
+    return error;
+}
+
+static void interrupt(pd_traced_thread *thread)
+{
+    if (ptrace(PTRACE_SEIZE, thread->tid, NULL, NULL) != 0 ||
+        ptrace(PTRACE_INTERRUPT, thread->tid, NULL, NULL) != 0)
+        thread->error = errno;
+}
+
+/* All threads are interrupted before any is resumed, so the copies show a single moment. */
+static void collect(const pd_trace *trace)
+{
+    double deadline = seconds_now() + trace->patience;
+    for (long nap = 1000;; nap = nap < LONGEST_NAP_NS ? 2 * nap : nap) {
+        bool is_late = seconds_now() > deadline, is_done = true;
+        for (size_t i = 0; i < trace->thread_count; i++) {
+            pd_traced_thread *thread = &trace->threads[i];
+            if (thread->error == EINPROGRESS)
+                thread->error = copy_and_resume_if_stopped(trace, thread);
+            is_done &= thread->error != EINPROGRESS;
+        }
+        if (is_done || is_late)
+            return;
+        nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
+    }
+}
+
+static void *tracer_thread(void *argument)
+{
+    const pd_trace *trace = argument;
+    for (size_t i = 0; i < trace->thread_count; i++)
+        interrupt(&trace->threads[i]);
+    collect(trace);
+    return NULL;
+}
+
+/* An exec waits for its dying threads to be released by their tracer, while PTRACE_SEIZE waits for the exec.
+ * The alarm ends that deadlock by ending the tracer, which holds no lock or allocation of ours. */
+static int tracer_process(void *argument)
+{
+    const pd_trace *trace = argument;
+    sigset_t alarm_only;
+    sigemptyset(&alarm_only);
+    sigaddset(&alarm_only, SIGALRM);
+    signal(SIGALRM, SIG_DFL);
+    sigprocmask(SIG_UNBLOCK, &alarm_only, NULL);
+    for (size_t i = 0; i < trace->thread_count; i++) {
+        alarm(1);
+        interrupt(&trace->threads[i]);
+    }
+    alarm(0);
+    collect(trace);
+    return 0;
+}
+
+/* Blocks every signal, for the tracer to inherit: neither Ctrl-C nor Ctrl-Z may catch it half way. */
+static int prepare(pd_trace *trace, sigset_t *blocked_before)
+{
+    if (trace->sp_index * trace->word_size + sizeof(uint64_t) > PD_MOST_REGISTER_BYTES)
+        return EINVAL;
+    for (size_t i = 0; i < trace->thread_count; i++)
+        trace->threads[i].error = EINPROGRESS;
+    sigset_t all;
+    sigfillset(&all);
+    return pthread_sigmask(SIG_SETMASK, &all, blocked_before);
+}
+
+int pd_trace_from_process(pd_trace *trace)
+{
+    sigset_t blocked_before;
+    int error = prepare(trace, &blocked_before);
+    if (error)
+        return error;
+    char *stack = malloc(TRACER_STACK_BYTES);
+    /* As in vfork, this thread sleeps while the tracer uses its memory. No SIGCHLD announces the end. */
+    int flags = CLONE_VM | CLONE_VFORK | CLONE_FILES | CLONE_UNTRACED;
+    pid_t tracer = stack ? clone(tracer_process, stack + TRACER_STACK_BYTES, flags, trace) : -1;
+    if (tracer < 0)
+        error = errno;
+    else
+        waitpid(tracer, NULL, __WALL);
+    free(stack);
+    pthread_sigmask(SIG_SETMASK, &blocked_before, NULL);
+    return error;
+}
+
+int pd_trace_from_thread(pd_trace *trace)
+{
+    sigset_t blocked_before;
+    int error = prepare(trace, &blocked_before);
+    if (error)
+        return error;
+    pthread_t tracer;
+    error = pthread_create(&tracer, NULL, tracer_thread, trace);
+    if (!error)
+        pthread_join(tracer, NULL);
+    pthread_sigmask(SIG_SETMASK, &blocked_before, NULL);
+    return error;
+}

@@ -1,0 +1,190 @@
+#include "records/batcher.h"
+
+#include "common/internal/prefetch.h"
+
+enum { NEXT_RECORD, UNMAP_DATA, BEGIN_SAMPLE, WALK };
+enum { GO_ON = -1 };
+enum { MMAP = 1, LOST = 2, COMM = 3, FORK = 7, SAMPLE = 9, MMAP2 = 10, LOST_SAMPLES = 13, KSYMBOL = 17 };
+enum { CPU_MODE_MASK = 7, USER_MODE = 2, MMAP_DATA = 0x2000 };
+enum { MMAP_PID = 8, MMAP_START = 16, MMAP_SIZE = 24, MMAP_OFFSET = 32 };
+enum { BATCH_FRAMES = 1 << 17 };
+enum { SAMPLE_BYTES_SOON_READ = 1024 }; /* its fields and its innermost frames */
+
+static uint64_t field(const pd_batcher *batcher, size_t offset, size_t size)
+{
+    uint64_t value = 0;
+    for (size_t i = 0; i < size; i++)
+        value = value << 8 | batcher->record.data[offset + (batcher->big_endian ? i : size - 1 - i)];
+    return value;
+}
+
+/* Points `batcher->lane` at the lane with this key. False if Python must first fill it. */
+static bool find_lane(pd_batcher *batcher, int32_t pid, int32_t tid, uint32_t event, uint32_t abi)
+{
+    pd_lane *lane = batcher->lane = &batcher->lanes[((uint32_t)tid + 101 * event + 331 * abi) % PD_LANES];
+    if (lane->epoch == batcher->epoch && lane->pid == pid && lane->tid == tid && lane->event == event && lane->abi == abi)
+        return true;
+    *lane = (pd_lane){.pid = pid, .tid = tid, .event = event, .abi = abi};
+    return false;
+}
+
+void pd_batcher_forget_task(pd_batcher *batcher, int32_t pid, int32_t tid)
+{
+    for (pd_lane *lane = batcher->lanes; lane < batcher->lanes + PD_LANES; lane++)
+        if (lane->pid == pid || lane->tid == tid)
+            lane->epoch = 0;
+}
+
+/* Most mappings of a dwarf recording are data. All that matters of those is the code they replace. */
+static int unmap_data(pd_batcher *batcher)
+{
+    int32_t pid = (int32_t)field(batcher, MMAP_PID, 4);
+    if (!find_lane(batcher, pid, pid, 0, PD_MAPPINGS_ONLY))
+        return PD_FILL_LANE;
+    uint64_t start = field(batcher, MMAP_START, 8);
+    batcher->phase = NEXT_RECORD;
+    if (!pd_space_unmap(batcher->lane->target.space, start, start + field(batcher, MMAP_SIZE, 8)))
+        return PD_NO_MEMORY;
+    return batcher->every_record ? PD_TAKE_RECORD : GO_ON;
+}
+
+static bool is_in_time(const pd_batcher *batcher)
+{
+    for (uint32_t i = 0; i < batcher->time_count; i++)
+        if (batcher->times[i].start <= batcher->sample.time && batcher->sample.time <= batcher->times[i].end)
+            return true;
+    return batcher->time_count == 0;
+}
+
+static bool add_group(pd_batcher *batcher)
+{
+    uint32_t count = batcher->group_size;
+    if (!count)
+        return true;
+    batcher->group_size = 0;
+    batcher->walk->frames.count = 0;
+    return pd_totals_add_group(batcher->totals, batcher->group, count, batcher->walk->frames.sites);
+}
+
+static int next_record(pd_batcher *batcher)
+{
+    pd_record *record = &batcher->record;
+    if (!pd_records_next(batcher->records, record))
+        return add_group(batcher) ? PD_DONE : PD_NO_MEMORY;
+    switch (record->type) {
+    case SAMPLE:
+        if (!pd_records_parse_sample(batcher->records, record, &batcher->sample) || !is_in_time(batcher))
+            return GO_ON;
+        /* The next samples are likely to be of the same size. */
+        prefetch(record->data, record->size, SAMPLE_BYTES_SOON_READ);
+        prefetch(record->data, 2 * record->size - CACHE_LINE, 2 * CACHE_LINE);
+        batcher->phase = BEGIN_SAMPLE;
+        return batcher->sample.time >= batcher->deadline ? PD_MEET_DEADLINE : GO_ON;
+    case MMAP:
+    case MMAP2:
+        if (!(record->misc & MMAP_DATA) || (record->misc & CPU_MODE_MASK) != USER_MODE || record->size < MMAP_OFFSET)
+            return PD_TAKE_RECORD;
+        batcher->phase = UNMAP_DATA;
+        return GO_ON;
+    case LOST:
+    case COMM:
+    case FORK:
+    case LOST_SAMPLES:
+    case KSYMBOL:
+        return PD_TAKE_RECORD;
+    default:
+        return batcher->every_record ? PD_TAKE_RECORD : GO_ON;
+    }
+}
+
+static bool push_kernel_frame(pd_walk *walk, uint64_t pc, bool is_first, pd_via via)
+{
+    pd_site_kind kind = is_first ? PD_ACTIVATION : PD_RECORDED_RETURN;
+    return pd_walk_push(walk, pd_sites_intern(walk->sites, PD_MODULE_KERNEL, pc - !is_first, kind), pc, via);
+}
+
+static bool push_kernel_frames(pd_walk *walk, const pd_sample *sample)
+{
+    if (sample->kernel_depth == 0 && sample->in_kernel && sample->has_ip)
+        return push_kernel_frame(walk, sample->ip, true, PD_VIA_REGISTERS);
+    for (uint32_t i = 0; i < sample->kernel_depth; i++)
+        if (!push_kernel_frame(walk, sample->kernel_chain[i], i == 0, PD_VIA_RECORDED))
+            return false;
+    return true;
+}
+
+/* Starts the walk with the best that the sample has: a stack to unwind, a chain, registers, or only its IP. */
+static void begin_user_frames(pd_walk *walk, const pd_lane *lane, const pd_sample *sample)
+{
+    bool has_user_ip = sample->has_ip && !sample->in_kernel, has_registers = false;
+    walk->target = lane->target;
+    if (lane->translator && sample->abi) {
+        pd_translate(lane->translator, sample->registers, &walk->registers);
+        if (!walk->registers.pc && has_user_ip)
+            walk->registers.pc = sample->ip;
+        has_registers = walk->registers.pc && walk->registers.known >> lane->target.cpu->sp & 1;
+    }
+    if (has_registers && (sample->stack_size || !sample->user_depth)) {
+        uint64_t sp = walk->registers.values[lane->target.cpu->sp] & lane->target.cpu->address_mask;
+        walk->memory = (pd_memory){.bytes = sample->stack, .start = sp, .size = sample->stack_size};
+        pd_walk_begin(walk);
+    } else if (sample->user_depth) {
+        pd_walk_begin_chain(walk, sample->user_chain, sample->user_depth, sample->user_chain_is_exact);
+    } else {
+        pd_walk_begin_leaf(walk, has_user_ip ? &sample->ip : NULL);
+    }
+}
+
+static int begin_sample(pd_batcher *batcher)
+{
+    const pd_sample *sample = &batcher->sample;
+    if (!find_lane(batcher, sample->pid, sample->tid, batcher->record.event, sample->abi))
+        return PD_FILL_LANE;
+    batcher->phase = batcher->lane->is_selected ? WALK : NEXT_RECORD;
+    if (!batcher->lane->is_selected)
+        return GO_ON;
+    batcher->rows[batcher->row_count] = (pd_row){
+        .time = sample->time,
+        .period = sample->period,
+        .lane = batcher->lane->number,
+        .cpu = sample->cpu,
+        .first_frame = (uint32_t)batcher->walk->frames.count,
+        .has_time = sample->has_time,
+    };
+    if (!push_kernel_frames(batcher->walk, sample))
+        return PD_NO_MEMORY;
+    begin_user_frames(batcher->walk, batcher->lane, sample);
+    return GO_ON;
+}
+
+static int finish_sample(pd_batcher *batcher)
+{
+    pd_walk *walk = batcher->walk;
+    pd_request request = pd_walk_run(walk);
+    if (request != PD_DONE)
+        return request;
+    batcher->samples_by_end[walk->end]++;
+    if (walk->module && walk->module->end == walk->end)
+        walk->module->stacks_cut++;
+    batcher->phase = NEXT_RECORD;
+    pd_row *row = &batcher->rows[batcher->row_count];
+    row->end_frame = (uint32_t)walk->frames.count;
+    row->end = walk->end;
+    if (batcher->totals) {
+        uint32_t depth = row->end_frame - row->first_frame, context = row->lane * PD_ENDS + row->end;
+        batcher->group[batcher->group_size++] = (pd_total){1, row->period, row->first_frame, depth, context};
+        return batcher->group_size < PD_LARGEST_GROUP || add_group(batcher) ? GO_ON : PD_NO_MEMORY;
+    }
+    batcher->row_count++;
+    bool is_full = batcher->row_count == PD_BATCH_ROWS || walk->frames.count >= BATCH_FRAMES;
+    return is_full || batcher->every_record ? PD_TAKE_BATCH : GO_ON;
+}
+
+int pd_batcher_run(pd_batcher *batcher)
+{
+    static int (*const phases[])(pd_batcher *) = {next_record, unmap_data, begin_sample, finish_sample};
+    int request;
+    while ((request = phases[batcher->phase](batcher)) == GO_ON)
+        continue;
+    return request;
+}

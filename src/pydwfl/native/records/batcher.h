@@ -1,0 +1,70 @@
+/* Turns a recording's samples into rows and frames, a batch at a time. */
+#pragma once
+#include "records/records.h"
+#include "totals/totals.h"
+#include "unwind/walk.h"
+
+/* In addition to those of a walk, whose PD_DONE here means that the stream must advance. */
+typedef enum {
+    PD_TAKE_BATCH = 16,
+    PD_TAKE_RECORD, /* `record` is Python's to handle */
+    PD_MEET_DEADLINE,
+    PD_FILL_LANE,   /* fill in `lane`, whose key is set */
+} pd_batcher_request;
+
+enum { PD_BATCH_ROWS = 8192, PD_LANES = 1024, PD_ENDS = 10 };
+
+/* All that the samples of one thread, event and register ABI share, until its task next changes. */
+typedef struct {
+    int32_t pid, tid;
+    uint32_t event, abi; /* an `abi` of PD_MAPPINGS_ONLY asks only for the process's `space` */
+    uint64_t epoch;
+
+    uint32_t number;
+    bool is_selected;
+    pd_target target;
+    const pd_translator *translator; /* null if the registers are of no use */
+} pd_lane;
+
+enum { PD_MAPPINGS_ONLY = 255 };
+
+/* Python unpacks these with the format in pydwfl.perf.batch. */
+typedef struct {
+    uint64_t time, period;
+    uint32_t lane;
+    int32_t cpu;
+    uint32_t first_frame, end_frame;
+    uint8_t end;
+    bool has_time;
+    uint8_t padding[6];
+} pd_row;
+
+typedef struct {
+    pd_records *records;
+    pd_walk *walk;
+    pd_totals *totals; /* if set, samples go here, under the context lane * PD_ENDS + end, and make no rows */
+    bool big_endian;
+    bool every_record; /* stop after each sample, and at each other record */
+    const pd_range *times; /* inclusive; a sample must lie in one of them, if there are any */
+    uint32_t time_count;
+    uint64_t epoch;    /* raised to have every lane filled anew */
+    uint64_t deadline; /* Python has something to do before a sample at or after this time */
+
+    pd_record record;
+    pd_sample sample;
+    pd_lane *lane;
+    uint8_t phase;
+
+    uint32_t row_count;
+    pd_row rows[PD_BATCH_ROWS];
+    pd_lane lanes[PD_LANES];
+    uint32_t group_size;
+    pd_total group[PD_LARGEST_GROUP]; /* samples on their way to `totals` */
+    uint64_t samples_by_end[PD_ENDS];
+} pd_batcher;
+
+/* Has the lanes of one process, and of one thread id, filled anew. */
+void pd_batcher_forget_task(pd_batcher *batcher, int32_t pid, int32_t tid);
+
+/* Gives a pd_request or a pd_batcher_request. */
+int pd_batcher_run(pd_batcher *batcher);

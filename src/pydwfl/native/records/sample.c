@@ -1,0 +1,183 @@
+/* Reads from a sample what unwinding needs. */
+#include "records/internal/state.h"
+
+enum { MODE_MASK = 7, MODE_KERNEL = 1, MODE_HYPERVISOR = 3, MODE_GUEST_KERNEL = 4, MODE_GUEST_USER = 5 };
+enum { WIDEST_REGISTER_ABI = 2 };
+
+typedef struct {
+    pd_records *records;
+    const pd_layout *layout;
+    const uint8_t *data;
+    pd_fields fields;
+    pd_sample *sample;
+} parser;
+
+/* The start of a field, or NULL if the sample lacks it. */
+static const uint8_t *field_at(const parser *p, pd_field field)
+{
+    return p->layout->sample_type >> field & 1 ? p->data + p->fields.start[field] : NULL;
+}
+
+static uint64_t word_at(const parser *p, const uint8_t *at)
+{
+    return load64(at, p->records->swapped);
+}
+
+static void read_task(const parser *p, const uint8_t *at)
+{
+    p->sample->pid = (int32_t)load32(at, p->records->swapped);
+    p->sample->tid = (int32_t)load32(at + 4, p->records->swapped);
+}
+
+static void read_scalars(const parser *p)
+{
+    pd_sample *sample = p->sample;
+    const uint8_t *at;
+    if ((at = field_at(p, PD_FIELD_IP))) {
+        sample->ip = word_at(p, at);
+        sample->has_ip = !sample->in_guest;
+    }
+    if ((at = field_at(p, PD_FIELD_TID)))
+        read_task(p, at);
+    if ((at = field_at(p, PD_FIELD_TIME))) {
+        sample->time = word_at(p, at);
+        sample->has_time = true;
+    }
+    if ((at = field_at(p, PD_FIELD_CPU)))
+        sample->cpu = (int32_t)load32(at, p->records->swapped);
+    at = field_at(p, PD_FIELD_PERIOD);
+    sample->period = at ? word_at(p, at) : p->layout->period;
+}
+
+/* Sorts addresses into the kernel's and the user's. Gives the cookie's place if the rest was deferred. */
+static const uint8_t *add_addresses(const parser *p, const uint8_t *at, uint64_t count, uint64_t context)
+{
+    for (; count; count--, at += WORD) {
+        uint64_t address = word_at(p, at);
+        if (address >= LOWEST_CONTEXT && context != CONTEXT_DEFERRED)
+            context = address;
+        else if (context == CONTEXT_KERNEL)
+            p->records->kernel_chain[p->sample->kernel_depth++] = address;
+        else if (context == CONTEXT_USER)
+            p->records->user_chain[p->sample->user_depth++] = address;
+        else if (context == CONTEXT_DEFERRED)
+            return at;
+    }
+    return NULL;
+}
+
+static void read_chain(const parser *p, const uint8_t *at)
+{
+    const pd_sample *sample = p->sample;
+    uint64_t context = sample->in_guest ? CONTEXT_GUEST : sample->in_kernel ? CONTEXT_KERNEL : CONTEXT_USER;
+    const uint8_t *cookie = add_addresses(p, at + WORD, word_at(p, at), context);
+    const deferred_chain *rest =
+        cookie ? pd_find_deferred_chain(p->records, sample->tid, word_at(p, cookie)) : NULL;
+    if (rest)
+        add_addresses(p, rest->addresses, rest->depth, CONTEXT_USER);
+    if (p->layout->callers_are_one_less)
+        for (uint32_t i = 1; i < sample->user_depth; i++)
+            p->records->user_chain[i]++;
+}
+
+/* The CPU's own record of the calls in progress, which replaces the frame-pointer chain. */
+static void read_branch_call_stack(const parser *p, const uint8_t *at)
+{
+    pd_sample *sample = p->sample;
+    uint64_t *chain = p->records->user_chain;
+    uint64_t count = word_at(p, at);
+    const uint8_t *branch = at + WORD + words_for(p->layout->branch_sample_type & BRANCH_HW_INDEX);
+    if (!sample->user_depth) {
+        if (sample->has_ip && !sample->in_kernel)
+            chain[0] = sample->ip;
+        else if (count)
+            chain[0] = word_at(p, branch + WORD); /* where the last call went */
+        else
+            return;
+    }
+    sample->user_depth = 1;
+    sample->user_chain_is_exact = true;
+    for (; count; count--, branch += BRANCH_SIZE)
+        chain[sample->user_depth++] = word_at(p, branch);
+}
+
+/* A BPF program writes these for another task: its ids, the time it slept, and its chain. */
+static bool read_off_cpu(const parser *p, const uint8_t *raw)
+{
+    pd_sample *sample = p->sample;
+    uint32_t words = load32(raw, p->records->swapped) / WORD;
+    const uint8_t *at = raw + 4;
+    if (words < 3 || word_at(p, at + 2 * WORD) > words - 3)
+        return false;
+    read_task(p, at);
+    sample->period = word_at(p, at + WORD);
+    add_addresses(p, at + 3 * WORD, word_at(p, at + 2 * WORD), CONTEXT_USER);
+    sample->in_kernel = false;
+    sample->has_ip = sample->user_depth > 0;
+    sample->ip = sample->has_ip ? sample->user_chain[0] : 0;
+    return true;
+}
+
+static bool read_registers(const parser *p, const uint8_t *at)
+{
+    uint64_t abi = word_at(p, at);
+    const uint8_t *end = p->data + p->fields.end[PD_FIELD_REGS_USER];
+    for (uint64_t *value = p->records->registers; (at += WORD) < end; value++)
+        *value = word_at(p, at);
+    p->sample->abi = (uint32_t)abi;
+    return abi <= WIDEST_REGISTER_ABI;
+}
+
+static bool read_stack(const parser *p, const uint8_t *at)
+{
+    uint64_t size = word_at(p, at);
+    uint64_t valid = size ? word_at(p, at + WORD + size) : 0;
+    p->sample->stack = at + WORD;
+    p->sample->stack_size = !valid && p->records->from_simpleperf ? size : valid;
+    return valid <= size;
+}
+
+static bool parse(parser *p, const pd_record *record)
+{
+    if (!pd_locate_fields(p->layout, p->records->swapped, record->data, record->size, &p->fields))
+        return false;
+    read_scalars(p);
+    const uint8_t *at;
+    if (p->layout->is_off_cpu && (at = field_at(p, PD_FIELD_RAW)))
+        return read_off_cpu(p, at);
+    if ((at = field_at(p, PD_FIELD_CALLCHAIN)))
+        read_chain(p, at);
+    if (p->layout->branch_sample_type & BRANCH_CALL_STACK && !p->sample->in_guest &&
+        (at = field_at(p, PD_FIELD_BRANCH_STACK)))
+        read_branch_call_stack(p, at);
+    if ((at = field_at(p, PD_FIELD_REGS_USER)) && !read_registers(p, at))
+        return false;
+    return !(at = field_at(p, PD_FIELD_STACK_USER)) || read_stack(p, at);
+}
+
+bool pd_records_parse_sample(pd_records *records, const pd_record *record, pd_sample *sample)
+{
+    unsigned mode = record->misc & MODE_MASK;
+    bool in_guest = mode == MODE_HYPERVISOR || mode == MODE_GUEST_KERNEL || mode == MODE_GUEST_USER;
+    *sample = (pd_sample){
+        .pid = -1,
+        .tid = -1,
+        .cpu = -1,
+        .in_kernel = in_guest || mode == MODE_KERNEL,
+        .in_guest = in_guest,
+        .kernel_chain = records->kernel_chain,
+        .user_chain = records->user_chain,
+        .user_chain_is_exact = records->from_simpleperf,
+        .registers = records->registers,
+        .stack = record->data,
+    };
+    if (record->event < records->event_count) {
+        const pd_layout *layout = &records->layouts[record->event];
+        parser p = {.records = records, .layout = layout, .data = record->data, .sample = sample};
+        if (parse(&p, record))
+            return true;
+    }
+    if (!records->progress.malformed_samples++)
+        records->progress.first_malformed_offset = record->offset;
+    return false;
+}

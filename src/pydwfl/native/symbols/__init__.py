@@ -1,0 +1,1 @@
+"""Indexes of symbols, inlined calls and lines."""

@@ -1,0 +1,60 @@
+/* The DWARF tags, attributes and unit types that we read. */
+#pragma once
+#include "elfutils/libdw_info.h"
+
+enum {
+    DW_TAG_class_type = 0x02,
+    DW_TAG_lexical_block = 0x0b,
+    DW_TAG_structure_type = 0x13,
+    DW_TAG_union_type = 0x17,
+    DW_TAG_inlined_subroutine = 0x1d,
+    DW_TAG_module = 0x1e,
+    DW_TAG_subprogram = 0x2e,
+    DW_TAG_namespace = 0x39,
+};
+
+enum {
+    DW_AT_low_pc = 0x11,
+    DW_AT_language = 0x13,
+    DW_AT_comp_dir = 0x1b,
+    DW_AT_abstract_origin = 0x31,
+    DW_AT_specification = 0x47,
+    DW_AT_ranges = 0x55,
+    DW_AT_call_file = 0x58,
+    DW_AT_call_line = 0x59,
+    DW_AT_linkage_name = 0x6e,
+    DW_AT_dwo_name = 0x76,
+    DW_AT_MIPS_linkage_name = 0x2007, /* what every CPU used before DWARF 4 */
+    DW_AT_GNU_dwo_name = 0x2130,
+};
+
+enum { DW_LANG_C89 = 0x01, DW_LANG_C = 0x02, DW_LANG_C99 = 0x0c, DW_LANG_C11 = 0x1d, DW_LANG_C17 = 0x2c };
+enum { DW_UT_skeleton = 0x04 };
+
+/* No real nesting of entries comes near; the limit bounds our recursion. */
+enum { DEEPEST_ENTRY = 512 };
+
+/* An attribute of this very entry: NULL or 0 if it is absent or unreadable. */
+static inline const char *text_attribute(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    return dwarf_formstring(dwarf_attr(die, name, &attribute));
+}
+
+static inline Dwarf_Word number_attribute(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word value;
+    return dwarf_formudata(dwarf_attr(die, name, &attribute), &value) == 0 ? value : 0;
+}
+
+/* Moves to the entry that an attribute refers to, if there is one. */
+static inline bool follow_attribute(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Die target;
+    if (!dwarf_formref_die(dwarf_attr(die, name, &attribute), &target))
+        return false;
+    *die = target;
+    return true;
+}

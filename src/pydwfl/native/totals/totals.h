@@ -1,0 +1,40 @@
+/* Samples added up by stack. A stack is a context and a row of frames, all just numbers here. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/index.h"
+
+/* Python unpacks these with the format in pydwfl.native.totals. */
+typedef struct {
+    uint64_t samples, period;
+    uint64_t start; /* in `frames`, innermost first */
+    uint32_t depth, context;
+} pd_total;
+
+typedef struct {
+    pd_total *entries;
+    size_t count, capacity;
+    uint32_t *frames;
+    size_t frame_count, frame_capacity;
+    pd_index index;
+} pd_totals;
+
+/* Context n becomes contexts[n], and frame n becomes frames[starts[n]] up to frames[starts[n + 1]].
+ * Without `starts` it becomes frames[n]. */
+typedef struct {
+    const uint32_t *contexts, *starts, *frames;
+} pd_renumbering;
+
+enum { PD_LARGEST_GROUP = 32 };
+
+void pd_totals_clear(pd_totals *totals);
+
+/* These three are false when out of memory. `other` needs no index, and `renumbering` may be null. */
+bool pd_totals_add(pd_totals *totals, uint32_t context, const uint32_t *frames, uint32_t depth,
+                   uint64_t samples, uint64_t period);
+bool pd_totals_add_group(pd_totals *totals, const pd_total *group, size_t count, const uint32_t *frames);
+bool pd_totals_merge(pd_totals *totals, const pd_totals *other, const pd_renumbering *renumbering);
+
+/* By context, then by frames from the outermost. Nothing can be added afterwards. */
+void pd_totals_sort(pd_totals *totals);

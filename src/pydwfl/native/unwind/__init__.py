@@ -1,0 +1,1 @@
+"""The stepping loop, with its sites, rules and address spaces."""

@@ -1,0 +1,229 @@
+#include "unwind/internal/step.h"
+
+enum { FARTHEST_FRAME = 1 << 16 };
+
+bool pd_walk_read(const pd_walk *walk, uint64_t address, uint64_t *word)
+{
+    const pd_memory *memory = &walk->memory;
+    const pd_cpu *cpu = walk->target.cpu;
+    uint64_t offset = address - memory->start;
+    if (offset < memory->size && memory->size - offset >= cpu->word_size)
+        *word = word_at(cpu, memory->bytes + offset);
+    else if (memory->read_word && memory->read_word(memory->context, address, word))
+        *word &= cpu->address_mask;
+    else
+        return false;
+    return true;
+}
+
+static bool is_known(const pd_registers *registers, uint8_t slot)
+{
+    return registers->known & slot_bit(slot);
+}
+
+static void set(pd_registers *registers, uint8_t slot, uint64_t value)
+{
+    registers->values[slot] = value;
+    registers->known |= slot_bit(slot);
+}
+
+static uint64_t stack_pointer(const pd_walk *walk)
+{
+    return walk->registers.values[walk->target.cpu->sp];
+}
+
+static bool sum_of(const pd_walk *walk, const pd_value *value, step_facts facts, uint64_t *sum)
+{
+    if (value->base == PD_CFA ? !facts.has_cfa : !is_known(&walk->registers, value->base))
+        return false;
+    uint64_t base = value->base == PD_CFA ? facts.cfa : walk->registers.values[value->base];
+    *sum = (base + (uint64_t)value->offset) & walk->target.cpu->address_mask;
+    return true;
+}
+
+static bool evaluate(pd_walk *walk, const pd_value *value, step_facts facts, uint64_t *result)
+{
+    uint64_t sum;
+    if (!sum_of(walk, value, facts, &sum))
+        return false;
+    *result = sum;
+    if (!value->load || pd_walk_read(walk, sum, result))
+        return true;
+    walk->is_starved |= sum >= stack_pointer(walk);
+    return false;
+}
+
+void step_prepare(pd_walk *walk, const pd_rule *rule)
+{
+    /* A frame pointer that a callee saved below SP was not copied, but the back chain gives the same CFA. */
+    const pd_cpu *cpu = rule->cpu;
+    uint64_t cfa;
+    if (cpu->has_back_chain && rule->cfa.base < PD_SLOTS && !rule->cfa.load &&
+        (cpu->callee_saved & ~walk->registers.known & slot_bit(rule->cfa.base)) &&
+        pd_walk_read(walk, stack_pointer(walk), &cfa))
+        set(&walk->registers, rule->cfa.base, (cfa - (uint64_t)rule->cfa.offset) & cpu->address_mask);
+}
+
+static const pd_value *saved_sp(const pd_rule *rule)
+{
+    for (const pd_value *value = rule->restored; value < rule->restored + rule->count; value++)
+        if (value->slot == rule->cpu->sp && value->load && value->base == PD_CFA)
+            return value;
+    return NULL;
+}
+
+bool step_can_seek_frame(const pd_walk *walk, const pd_rule *rule)
+{
+    return !is_known(&walk->registers, rule->cfa.base) && rule->cfa.base < PD_SLOTS && !rule->cfa.load &&
+           rule->is_plain && rule->return_address.base == PD_CFA && saved_sp(rule);
+}
+
+uint64_t pd_walk_seek_frame(pd_walk *walk, uint64_t after, uint64_t *return_address)
+{
+    const pd_rule *rule = &walk->sites->sites[walk->site].shared->rule;
+    const pd_value *saved = saved_sp(rule);
+    uint64_t lowest = stack_pointer(walk) + (uint64_t)rule->cfa.offset, word;
+    step_facts facts = {.has_cfa = true, .cfa = after ? after + rule->cpu->word_size : lowest};
+    for (; facts.cfa - lowest < FARTHEST_FRAME; facts.cfa += rule->cpu->word_size) {
+        if (!pd_walk_read(walk, facts.cfa + (uint64_t)saved->offset, &word))
+            break;
+        if (word == facts.cfa - rule->cpu->cfa_above_sp && evaluate(walk, &rule->return_address, facts, &word)) {
+            *return_address = word & walk->pc_mask;
+            return facts.cfa;
+        }
+    }
+    return 0;
+}
+
+void pd_walk_assume_cfa(pd_walk *walk, uint64_t cfa)
+{
+    const pd_rule *rule = &walk->sites->sites[walk->site].shared->rule;
+    set(&walk->registers, rule->cfa.base, (cfa - (uint64_t)rule->cfa.offset) & rule->cpu->address_mask);
+}
+
+/* The usual step, without a check for each value: all come from one frame, and all of that was copied. */
+static bool replay_whole_frame(pd_walk *walk, const pd_rule *rule, uint64_t cfa)
+{
+    if (!rule->frame.size || !is_copied(&walk->memory, cfa, rule->frame.start, rule->frame.size))
+        return false;
+    pd_registers *caller = &walk->caller;
+    caller->pc = value_in_frame(walk, &rule->return_address, cfa);
+    for (const pd_value *value = rule->restored, *end = value + rule->count; value < end; value++)
+        caller->values[value->slot] = value_in_frame(walk, value, cfa);
+    caller->known = rule->frame.slots;
+    return true;
+}
+
+step_facts step_replay(pd_walk *walk, const pd_rule *rule)
+{
+    pd_registers *caller = &walk->caller;
+    step_facts facts = {0};
+    facts.has_cfa = evaluate(walk, &rule->cfa, facts, &facts.cfa);
+    facts.has_pc = facts.has_cfa && replay_whole_frame(walk, rule, facts.cfa);
+    if (facts.has_pc)
+        return facts;
+    facts.has_pc = evaluate(walk, &rule->return_address, facts, &caller->pc);
+    uint64_t known = 0;
+    for (const pd_value *value = rule->restored; value < rule->restored + rule->count; value++)
+        if (evaluate(walk, value, facts, &caller->values[value->slot]))
+            known |= slot_bit(value->slot);
+    caller->known = known;
+    return facts;
+}
+
+bool step_agrees(const pd_walk *walk, const pd_rule *rule, const pd_registers *by_libdw)
+{
+    const pd_registers *replayed = &walk->caller;
+    uint64_t ignored = slot_bit(rule->cpu->pc) | slot_bit(rule->return_address.slot);
+    uint64_t known = replayed->known | (rule->same & walk->registers.known);
+    if (known != (by_libdw->known & ~ignored) || (replayed->pc ^ by_libdw->pc) & rule->cpu->pc_mask)
+        return false;
+    for (uint8_t slot = 0; slot < rule->cpu->slot_count; slot++) {
+        const pd_registers *holder = is_known(replayed, slot) ? replayed : &walk->registers;
+        if (known & slot_bit(slot) && holder->values[slot] != by_libdw->values[slot])
+            return false;
+    }
+    return true;
+}
+
+/* CFI often leaves a register's slot in force after the epilogue has popped it. The slot is then below SP,
+ * where it was not copied or a signal may have overwritten it, and the register itself holds the value. */
+static bool was_popped(const pd_walk *walk, const pd_value *value, step_facts facts, bool was_read)
+{
+    uint64_t address, sp = stack_pointer(walk);
+    if (!value->load || !sum_of(walk, value, facts, &address) || address >= sp)
+        return false;
+    return is_known(&walk->registers, value->slot) && !(was_read && sp - address <= walk->target.cpu->red_zone);
+}
+
+static void recover_popped(pd_walk *walk, const pd_rule *rule, step_facts *facts)
+{
+    for (const pd_value *value = rule->restored; value < rule->restored + rule->count; value++)
+        if (value->slot != rule->cpu->sp && was_popped(walk, value, *facts, is_known(&walk->caller, value->slot)))
+            set(&walk->caller, value->slot, walk->registers.values[value->slot]);
+    if (rule->return_address.slot == rule->cpu->lr && was_popped(walk, &rule->return_address, *facts, facts->has_pc)) {
+        walk->caller.pc = walk->registers.values[rule->cpu->lr];
+        facts->has_pc = true;
+    }
+}
+
+/* CFI that has missed a pop gives a CFA that is no frame's. A function may push more than one, as the vDSO's do. */
+static bool leaves_back_chain(const pd_walk *walk, uint64_t cfa)
+{
+    uint64_t link = stack_pointer(walk);
+    for (int frames = 0; link && link < cfa && frames < 4; frames++)
+        if (!pd_walk_read(walk, link, &link))
+            return false;
+    return link != cfa;
+}
+
+int step_repair(pd_walk *walk, const pd_rule *rule, step_facts facts)
+{
+    const pd_cpu *cpu = rule->cpu;
+    pd_registers *caller = &walk->caller;
+    bool is_signal = rule->via == PD_VIA_SIGNAL;
+    bool is_activation = walk->sites->sites[walk->site].kind == PD_ACTIVATION;
+    int for_lack_of_a_value = walk->is_starved ? PD_TRUNCATED : PD_BAD_FRAME;
+
+    if (rule->via == PD_VIA_CFI && rule->is_plain && is_activation && !cpu->saves_below_sp)
+        recover_popped(walk, rule, &facts);
+    if (rule->via == PD_VIA_CFI && cpu->has_back_chain && is_activation && facts.has_cfa &&
+        leaves_back_chain(walk, facts.cfa))
+        return PD_BAD_FRAME;
+    if (!facts.has_pc)
+        return for_lack_of_a_value;
+    caller->pc &= walk->pc_mask;
+    if (caller->pc == 0)
+        return cpu->zero_return_is_outermost && rule->via == PD_VIA_CFI ? PD_COMPLETE : PD_BAD_FRAME;
+
+    /* The CFA fixes the caller's SP, even where the CFI keeps a copy in a register that was not sampled. */
+    if (!is_known(caller, cpu->sp) || rule->same & slot_bit(cpu->sp)) {
+        if (!facts.has_cfa)
+            return for_lack_of_a_value;
+        set(caller, cpu->sp, facts.cfa - (rule->via == PD_VIA_CFI ? cpu->cfa_above_sp : 0));
+    }
+    if (pd_rule_returns_from_above_cfa(rule) && facts.has_cfa && caller->values[cpu->sp] == facts.cfa)
+        caller->values[cpu->sp] += (uint64_t)rule->return_address.offset + cpu->word_size;
+    if (is_signal) /* the handler may run on another stack */
+        return STEP_IS_SOUND;
+
+    uint64_t sp = stack_pointer(walk), caller_sp = caller->values[cpu->sp];
+    bool may_lack_a_frame = is_activation || !rule->return_address.load || cpu->has_back_chain;
+    bool advances = caller_sp > sp || (caller_sp == sp && may_lack_a_frame && caller->pc != walk->registers.pc);
+    return advances ? STEP_IS_SOUND : PD_BAD_FRAME;
+}
+
+void step_commit(pd_walk *walk)
+{
+    const pd_rule *rule = walk->rule;
+    pd_registers *registers = &walk->registers;
+    for (uint64_t rest = walk->caller.known; rest; rest &= rest - 1) {
+        int slot = __builtin_ctzll(rest);
+        registers->values[slot] = walk->caller.values[slot];
+    }
+    /* What the caller had in the link register was lost in making the call. */
+    registers->known = ((registers->known & rule->kept) | walk->caller.known) & ~slot_bit(rule->return_address.slot);
+    registers->pc = walk->caller.pc;
+    if (rule->cpu->pc != PD_NO_SLOT)
+        set(registers, rule->cpu->pc, registers->pc);
+}

@@ -1,0 +1,355 @@
+#include "unwind/walk.h"
+
+#include "common/internal/grow.h"
+#include "common/internal/prefetch.h"
+#include "unwind/internal/step.h"
+#include "unwind/internal/fast_path.h"
+
+enum { ENTER_FIRST, STEP, ENTER_CALLER, RESOLVE_CHAIN, ENDED };
+enum { GO_ON = -1 }; /* in place of a request */
+enum { FARTHEST_TRAMPOLINE = 4096 }; /* above SP */
+enum { FEWEST_ADDRESS_BITS = 36 };
+
+void pd_walk_clear(pd_walk *walk)
+{
+    free(walk->frames.sites);
+    free(walk->frames.pcs);
+    free(walk->frames.vias);
+    walk->frames = (pd_frames){0};
+}
+
+static bool make_room(pd_frames *frames)
+{
+    size_t needed = frames->count + 1, capacities[] = {frames->capacity, frames->capacity, frames->capacity};
+    void *sites = grown(frames->sites, &capacities[0], needed, sizeof *frames->sites);
+    void *pcs = grown(frames->pcs, &capacities[1], needed, sizeof *frames->pcs);
+    void *vias = grown(frames->vias, &capacities[2], needed, sizeof *frames->vias);
+    frames->sites = sites ? sites : frames->sites;
+    frames->pcs = pcs ? pcs : frames->pcs;
+    frames->vias = vias ? vias : frames->vias;
+    if (sites && pcs && vias)
+        frames->capacity = capacities[0];
+    return sites && pcs && vias;
+}
+
+bool pd_walk_push(pd_walk *walk, const pd_site *site, uint64_t pc, pd_via via)
+{
+    pd_frames *frames = &walk->frames;
+    if (!site || (frames->count == frames->capacity && !make_room(frames)))
+        return false;
+    frames->sites[frames->count] = walk->site = (uint32_t)(site - walk->sites->sites);
+    frames->pcs[frames->count] = pc;
+    frames->vias[frames->count++] = (uint8_t)via;
+    return true;
+}
+
+static int finish(pd_walk *walk, int end)
+{
+    walk->end = (uint8_t)end;
+    walk->phase = ENDED;
+    return GO_ON;
+}
+
+/* A signature fills the bits above the address width, which no file records. No mapping reaches that high. */
+static uint64_t code_address_mask(const pd_target *target)
+{
+    const pd_cpu *cpu = target->cpu;
+    if (!cpu)
+        return UINT64_MAX;
+    uint64_t mask = cpu->pc_mask & cpu->address_mask;
+    if (cpu->signs_return_addresses && target->space->count) {
+        uint64_t highest = target->space->mappings[target->space->count - 1].end - 1;
+        mask &= UINT64_MAX >> __builtin_clzll(highest | UINT64_C(1) << (FEWEST_ADDRESS_BITS - 1));
+    }
+    return mask;
+}
+
+/* Each frame's place depends on the one before, but most are where they were in the last stack. */
+static void prefetch_frames(pd_walk *walk)
+{
+    const pd_memory *memory = &walk->memory;
+    for (uint32_t i = 0; i < walk->trail_length; i++)
+        if (walk->trail[i] - memory->start < memory->size)
+            prefetch(memory->bytes, walk->trail[i] - memory->start, CACHE_LINE);
+    walk->trail_length = 0;
+}
+
+void pd_walk_begin(pd_walk *walk)
+{
+    prefetch_frames(walk);
+    const pd_cpu *cpu = walk->target.cpu;
+    pd_registers *registers = &walk->registers;
+    registers->pc &= cpu->pc_mask & cpu->address_mask;
+    if (cpu->address_mask != UINT64_MAX)
+        for (uint8_t slot = 0; slot < cpu->slot_count; slot++)
+            registers->values[slot] &= cpu->address_mask;
+    if (cpu->pc != PD_NO_SLOT) {
+        registers->values[cpu->pc] = registers->pc;
+        registers->known |= slot_bit(cpu->pc);
+    }
+    walk->pc_mask = code_address_mask(&walk->target);
+    walk->depth = 0;
+    walk->is_starved = false;
+    walk->phase = ENTER_FIRST;
+}
+
+void pd_walk_begin_chain(pd_walk *walk, const uint64_t *chain, uint32_t depth, bool is_exact)
+{
+    walk->pc_mask = code_address_mask(&walk->target);
+    walk->chain = chain;
+    walk->chain_depth = depth;
+    walk->chain_is_exact = is_exact;
+    walk->chain_via = PD_VIA_RECORDED;
+    walk->chain_end = PD_RECORDED;
+    walk->depth = 0;
+    walk->phase = RESOLVE_CHAIN;
+}
+
+void pd_walk_begin_leaf(pd_walk *walk, const uint64_t *pc)
+{
+    pd_walk_begin_chain(walk, pc, pc != NULL, true);
+    walk->chain_via = PD_VIA_REGISTERS;
+    walk->chain_end = PD_NO_USER_STACK;
+}
+
+/* Finds the site of a PC. `walk->mapping` is then its mapping, or null. */
+static int find_site(pd_walk *walk, uint64_t pc, pd_site_kind kind, pd_site **site)
+{
+    uint64_t address = pc - (kind != PD_ACTIVATION);
+    pd_mapping *mapping = walk->depth ? walk->mapping : NULL; /* most callers are in their callee's file */
+    if (!mapping || address < mapping->start || address >= mapping->end)
+        mapping = pd_space_find(walk->target.space, address);
+    if (!mapping && kind != PD_ACTIVATION) /* a signal trampoline may be the first thing in its page */
+        mapping = pd_space_find(walk->target.space, pc);
+    walk->mapping = mapping;
+    if (mapping && mapping->binding != walk->target.binding)
+        return PD_BIND_MAPPING;
+    *site = mapping ? pd_sites_intern(walk->sites, mapping->module->id, address - mapping->bias, kind)
+                    : pd_sites_intern(walk->sites, PD_MODULE_UNMAPPED, address, kind);
+    return *site ? GO_ON : PD_NO_MEMORY;
+}
+
+static int enter(pd_walk *walk, const pd_site *site, uint64_t pc, pd_via via)
+{
+    if (walk->depth == walk->max_depth)
+        return finish(walk, PD_MAX_STACK);
+    walk->depth++;
+    walk->attempt = 0;
+    walk->was_sought = false;
+    walk->module = walk->mapping ? walk->mapping->module : NULL;
+    if (walk->phase != RESOLVE_CHAIN)
+        walk->phase = STEP;
+    return pd_walk_push(walk, site, pc, via) ? GO_ON : PD_NO_MEMORY;
+}
+
+static int enter_first(pd_walk *walk)
+{
+    pd_site *site;
+    int request = find_site(walk, walk->registers.pc, PD_ACTIVATION, &site);
+    return request == GO_ON ? enter(walk, site, walk->registers.pc, PD_VIA_REGISTERS) : request;
+}
+
+static int resolve_chain(pd_walk *walk)
+{
+    if (walk->depth == walk->chain_depth)
+        return finish(walk, walk->chain_end);
+    pd_site *site;
+    uint64_t pc = walk->chain[walk->depth] & walk->pc_mask;
+    pd_site_kind kind = walk->depth == 0 || walk->chain_is_exact ? PD_ACTIVATION : PD_RECORDED_RETURN;
+    int request = find_site(walk, pc, kind, &site);
+    return request == GO_ON ? enter(walk, site, pc, walk->chain_via) : request;
+}
+
+/* A step that had to check out did not. */
+static int reject(pd_walk *walk, int end)
+{
+    if (walk->module->planning != PD_PLAN_BY_STACK)
+        return finish(walk, end);
+    walk->sites->sites[walk->site].is_planned = false;
+    walk->attempt++;
+    walk->phase = STEP;
+    return GO_ON;
+}
+
+static bool is_on_stack(pd_walk *walk, const pd_registers *registers)
+{
+    walk->stack_code = registers->pc;
+    return registers->pc - registers->values[walk->target.cpu->sp] < FARTHEST_TRAMPOLINE;
+}
+
+static int enter_caller(pd_walk *walk)
+{
+    const pd_rule *rule = walk->rule;
+    pd_site *site;
+    int request = find_site(walk, walk->caller.pc, rule->via == PD_VIA_SIGNAL ? PD_ACTIVATION : PD_RETURN, &site);
+    if (request != GO_ON)
+        return request;
+    if (!walk->mapping && !rule->is_checked && is_on_stack(walk, &walk->caller)) {
+        walk->caller_site = (uint32_t)(site - walk->sites->sites);
+        return PD_READ_STACK_CODE;
+    }
+    /* A return address in no mapping may be garbage, so it is not shown as a frame. */
+    if (!walk->mapping)
+        return rule->is_checked ? reject(walk, PD_NO_UNWIND_INFO) : finish(walk, PD_UNMAPPED);
+    if (rule->is_checked && site->follows_call != PD_YES) {
+        walk->caller_site = (uint32_t)(site - walk->sites->sites);
+        return site->follows_call == PD_UNASKED ? PD_CHECK_CALL : reject(walk, walk->mapping->module->end);
+    }
+    step_commit(walk);
+    if (walk->trail_length < PD_TRAIL)
+        walk->trail[walk->trail_length++] = walk->registers.values[rule->cpu->sp] - rule->cpu->word_size;
+    request = enter(walk, site, walk->registers.pc, walk->was_sought ? PD_VIA_FRAME_POINTER : rule->via);
+    if (request == GO_ON && walk->phase == STEP && walk->replay)
+        stride_on(walk);
+    return request;
+}
+
+/* A handler returns to the first instruction of its trampoline, not to one that follows a call. */
+static bool mark_as_trampoline(pd_walk *walk)
+{
+    pd_site site = walk->sites->sites[walk->site];
+    if (site.kind == PD_ACTIVATION)
+        return true;
+    const pd_site *exact = pd_sites_intern(walk->sites, site.module, site.address + 1, PD_ACTIVATION);
+    if (exact)
+        walk->frames.sites[walk->frames.count - 1] = (uint32_t)(exact - walk->sites->sites);
+    return exact;
+}
+
+static int conclude_step(pd_walk *walk, const pd_rule *rule, step_facts facts)
+{
+    if (rule->via == PD_VIA_SIGNAL && !mark_as_trampoline(walk))
+        return PD_NO_MEMORY;
+    int end = rule->is_outermost ? PD_COMPLETE : step_repair(walk, rule, facts);
+    if (end != STEP_IS_SOUND)
+        return rule->is_checked ? reject(walk, end == PD_TRUNCATED ? end : PD_NO_UNWIND_INFO) : finish(walk, end);
+    walk->rule = rule;
+    walk->phase = ENTER_CALLER;
+    return GO_ON;
+}
+
+static bool replay_steps(const pd_walk *walk, const pd_rule *rule, step_facts facts)
+{
+    return !rule->is_outermost && facts.has_pc && walk->caller.pc & rule->cpu->pc_mask;
+}
+
+static int plan(pd_walk *walk, pd_site *site)
+{
+    const pd_module *module = walk->module;
+    site->end = module->end;
+    if (module->planning == PD_PLAN_BY_STACK)
+        return PD_STEP_BY_STACK;
+    if (module->planning != PD_PLAN_NEVER) {
+        pd_row_result row = pd_sites_fetch_row(walk->sites, site, site->address, module, walk->target.cpu);
+        if (row == PD_ROW_NO_MEMORY)
+            return PD_NO_MEMORY;
+        if (row == PD_ROW_NONE || row == PD_ROW_DOUBTFUL || module->planning == PD_PLAN_ALWAYS)
+            return PD_PLAN_SITE;
+    }
+    site->is_planned = true;
+    return GO_ON;
+}
+
+static int step(pd_walk *walk)
+{
+    pd_site *site = &walk->sites->sites[walk->site];
+    if (!walk->module)
+        return is_on_stack(walk, &walk->registers) ? PD_READ_STACK_CODE : finish(walk, PD_UNMAPPED);
+    if (!site->is_planned)
+        return plan(walk, site);
+    uint8_t result = walk->target.cpu->result;
+    if (site->follows_clone && !(walk->registers.known & slot_bit(result)))
+        return finish(walk, PD_NO_UNWIND_INFO);
+    if (site->follows_clone && walk->registers.values[result] == 0)
+        return finish(walk, PD_COMPLETE);
+    const pd_shared_rule *shared = site->shared;
+    if (!shared)
+        return is_on_stack(walk, &walk->registers) ? PD_READ_STACK_CODE : finish(walk, site->end);
+
+    const pd_rule *rule = &shared->rule;
+    step_prepare(walk, rule);
+    if (!walk->was_sought && step_can_seek_frame(walk, rule)) {
+        walk->was_sought = true;
+        return PD_SEEK_FRAME;
+    }
+    if (rule->from_libdw && !(walk->replay && rule->is_plain && !shared->distrusted))
+        return PD_STEP_BY_LIBDW;
+    step_facts facts = step_replay(walk, rule);
+    if (rule->from_libdw && !(replay_steps(walk, rule, facts) ? shared->trusted_to_step : shared->trusted_to_stop))
+        return PD_STEP_BY_LIBDW;
+    return conclude_step(walk, rule, facts);
+}
+
+void pd_walk_offer(pd_walk *walk, const pd_registers *caller, uint64_t unreadable)
+{
+    pd_shared_rule *shared = walk->sites->sites[walk->site].shared;
+    const pd_rule *rule = &shared->rule;
+    step_facts facts = {0};
+    walk->is_starved |= unreadable && unreadable >= walk->registers.values[rule->cpu->sp];
+    if (rule->is_plain) {
+        facts = step_replay(walk, rule);
+        bool steps = replay_steps(walk, rule, facts);
+        if (caller ? steps && step_agrees(walk, rule, caller) : !steps) {
+            *(steps ? &shared->trusted_to_step : &shared->trusted_to_stop) = true;
+        } else if (!shared->distrusted) {
+            shared->distrusted = true;
+            stride_forget_all(walk);
+        }
+        /* libdw does not say why it stopped; the replay does, unless it would have gone on. */
+        facts.has_pc &= !steps;
+    }
+    if (caller) {
+        walk->caller = *caller;
+        facts.has_pc = true;
+    }
+    if (conclude_step(walk, rule, facts) != GO_ON)
+        finish(walk, PD_BAD_FRAME);
+}
+
+void pd_walk_try(pd_walk *walk, pd_shared_rule *shared, bool is_settled)
+{
+    pd_site *site = &walk->sites->sites[walk->site];
+    site->shared = shared;
+    site->is_planned = is_settled;
+    if (!shared || conclude_step(walk, &shared->rule, step_replay(walk, &shared->rule)) != GO_ON)
+        finish(walk, walk->module->end);
+}
+
+void pd_walk_pass_trampoline(pd_walk *walk, const pd_shared_rule *shared)
+{
+    int request;
+    if (!shared) {
+        request = finish(walk, walk->mapping ? walk->sites->sites[walk->site].end : PD_UNMAPPED);
+    } else if (walk->phase == ENTER_CALLER) {
+        step_commit(walk);
+        request = enter(walk, &walk->sites->sites[walk->caller_site], walk->registers.pc, walk->rule->via);
+    } else {
+        request = conclude_step(walk, &shared->rule, step_replay(walk, &shared->rule));
+    }
+    if (request != GO_ON)
+        finish(walk, PD_BAD_FRAME);
+}
+
+pd_request pd_walk_run(pd_walk *walk)
+{
+    int request = GO_ON;
+    while (request == GO_ON) {
+        switch (walk->phase) {
+        case ENTER_FIRST:
+            request = enter_first(walk);
+            break;
+        case STEP:
+            request = step(walk);
+            break;
+        case ENTER_CALLER:
+            request = enter_caller(walk);
+            break;
+        case RESOLVE_CHAIN:
+            request = resolve_chain(walk);
+            break;
+        default:
+            request = PD_DONE;
+        }
+    }
+    return (pd_request)request;
+}

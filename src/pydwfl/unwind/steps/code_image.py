@@ -1,0 +1,88 @@
+"""Shows a Binary to the readers of machine code, which lie in a lower layer."""
+
+import weakref
+from collections.abc import Iterator
+from functools import cached_property
+
+from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.binaries.symbols.index import Symbol
+from pydwfl.elf.file import ET_EXEC, PF_X, PT_INTERP, SHF_EXECINSTR
+from pydwfl.elf.symbols import dynamic_tags
+
+_DT_NEEDED = 1
+_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC = 0, 2, 10
+_STUB_SECTIONS = (".plt", ".iplt", ".glink", ".MIPS.stubs")
+
+
+class CodeImage:
+    """A `pydwfl.arch.decoder.Image`. It does not keep its Binary alive."""
+
+    def __init__(self, binary: Binary) -> None:
+        self._binary: Binary = weakref.proxy(binary)
+        self._elf = elf = binary.elf
+        self.flags: int = elf.flags
+        self.read = elf.read
+
+    @cached_property
+    def _code(self) -> list[range]:
+        """The executable segments, less the tables and constants that may come before and after code."""
+        elf, areas = self._elf, []
+        for segment in elf.loads:
+            size = min(segment.file_size, len(elf.data) - segment.offset) if segment.flags & PF_X else 0
+            area = range(segment.address, segment.address + size)
+            inside = [s for s in elf.sections if s.flags & SHF_EXECINSTR and s.address in area]
+            start = min((section.address for section in inside), default=area.start)
+            end = max((section.address + section.size for section in inside), default=area.stop)
+            areas.append(range(start, min(end, area.stop)))
+        return [area for area in areas if area]
+
+    @cached_property
+    def entry(self) -> int | None:
+        elf = self._elf
+        if not elf.entry or not (self.is_program or self._stands_alone()):
+            return None
+        descriptors = elf.section(".opd")
+        if descriptors and 0 <= elf.entry - descriptors.address < descriptors.size:
+            return int.from_bytes(elf.read(elf.entry, elf.address_size), elf.byte_order)
+        return int(elf.entry)
+
+    @property
+    def is_program(self) -> bool:
+        return self._elf.type == ET_EXEC or bool(self.segment(PT_INTERP))
+
+    def _stands_alone(self) -> bool:
+        """As the dynamic linker does. What `perf inject --jit` writes has an entry too, but no such table."""
+        tags = dynamic_tags(self._elf)
+        return bool(tags) and _DT_NEEDED not in tags
+
+    def code_around(self, address: int) -> range:
+        for code in self._code:
+            if address in code:
+                return code
+        return range(address, address)
+
+    def segment(self, kind: int) -> range:
+        found = (range(s.address, s.address + s.file_size) for s in self._elf.segments if s.type == kind)
+        return next(found, range(0))
+
+    @cached_property
+    def _stubs(self) -> list[range]:
+        sections = self._elf.sections
+        return [range(s.address, s.address + s.size) for s in sections if s.name.startswith(_STUB_SECTIONS)]
+
+    def is_stub(self, address: int) -> bool:
+        return any(address in stubs for stubs in self._stubs)
+
+    def function_at(self, address: int) -> Symbol | None:
+        return self._binary.symbols.at(address)
+
+    def raw_symbols(self) -> Iterator[tuple[int, int, bytes]]:
+        elf = (self._binary.holder_of(".symtab") or self._binary).elf
+        table = elf.section(".symtab") or elf.section(".dynsym")
+        if table is None or table.link >= len(elf.sections) or elf.address_size != 4:
+            return
+        strings, layout = elf.sections[table.link], elf.layout("IIIBxH")
+        names, rows = elf.slice(strings.offset, strings.size), elf.slice(table.offset, table.size)
+        for name, value, size, info, section in layout.iter_unpack(rows[: len(rows) & -layout.size]):
+            if section and info & 0xF in (_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC):
+                yield value, size, names[name : name + 2]
