@@ -124,7 +124,7 @@ def test_closing_frees_the_descriptors_and_ends_the_stream(tmp_path):
 
 COUNT_SAMPLES = """
 import re, sys
-from pydwfl.perf.stream import RecordStream
+from pydwfl.perf.format.stream import RecordStream
 from support.perf_reader import take_ready
 
 stream, count = RecordStream(sys.argv[1]), 0
