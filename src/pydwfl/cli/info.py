@@ -53,9 +53,9 @@ def _read_facts(recording: Recording) -> dict[str, Any]:
     for batch in recording.batches():
         rows = list(batch.rows())
         for number, count in Counter(row[2] for row in rows).items():
-            lane = batch.lanes[number]
-            by_event[lane.event_index] += count
-            by_process[lane.pid, lane.comm, lane.arch] += count
+            thread = batch.threads[number]
+            by_event[thread.event_index] += count
+            by_process[thread.pid, thread.comm, thread.arch] += count
         times += [row[0] for row in rows if row[7]]
         times = [min(times), max(times)] if times else []
     return {

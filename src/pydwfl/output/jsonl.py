@@ -28,11 +28,11 @@ def _moving(number: int | None) -> str:
     return "null" if number is None else f"{_DECIMAL}{number};"
 
 
-def _sample_template(lane: ThreadContext) -> str:
+def _sample_template(thread: ThreadContext) -> str:
     return (
-        f'{{"comm": {_json(lane.comm)}, "pid": {_json(lane.pid)}, "tid": {_json(lane.tid)}, '
-        f'"time": {hole(lib.PD_HOLE_TIME)}, "cpu": {hole(lib.PD_HOLE_CPU)}, "event": {_json(lane.event)}, '
-        f'"period": {hole(lib.PD_HOLE_PERIOD)}, "arch": {_json(lane.arch)}, '
+        f'{{"comm": {_json(thread.comm)}, "pid": {_json(thread.pid)}, "tid": {_json(thread.tid)}, '
+        f'"time": {hole(lib.PD_HOLE_TIME)}, "cpu": {hole(lib.PD_HOLE_CPU)}, "event": {_json(thread.event)}, '
+        f'"period": {hole(lib.PD_HOLE_PERIOD)}, "arch": {_json(thread.arch)}, '
         f'"end": "{hole(lib.PD_HOLE_END)}", "frames": [{hole(lib.PD_HOLE_FRAMES)}]}}\n'
     )
 

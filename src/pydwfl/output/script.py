@@ -74,12 +74,12 @@ class _Script:
         self._names = Memo(self._name_text)
         self._modules = Memo(self._module_text)
 
-    def sample_template(self, lane: ThreadContext) -> str:
-        event, width = self._events[lane.event_index], self._id_width
-        fields = self._event_fields[lane.event_index]
+    def sample_template(self, thread: ThreadContext) -> str:
+        event, width = self._events[thread.event_index], self._id_width
+        fields = self._event_fields[thread.event_index]
         has_chain = "ip" in fields and event.sample_type & _HAS_CHAIN
-        pid, tid = (-1 if number is None else number for number in (lane.pid, lane.tid))
-        comm = printable(f":{tid}" if lane.comm is None else lane.comm)
+        pid, tid = (-1 if number is None else number for number in (thread.pid, thread.tid))
+        comm = printable(f":{tid}" if thread.comm is None else thread.comm)
         texts = {
             "comm": f"{comm.rjust(0 if has_chain else 16)} ",
             "pid": f"{pid:{width}}{'/' if 'tid' in fields else ' '}",
@@ -87,7 +87,7 @@ class _Script:
             "cpu": hole(lib.PD_HOLE_PERF_CPU),
             "time": self._time,
             "period": f"{hole(lib.PD_HOLE_PERF_PERIOD)} ",
-            "event": f"{printable(lane.event).rjust(max(len(each.name) for each in self._events))}: ",
+            "event": f"{printable(thread.event).rjust(max(len(each.name) for each in self._events))}: ",
             "end": f"{hole(lib.PD_HOLE_END)} ",
             "ip": f"\n{hole(lib.PD_HOLE_FRAMES)}" if has_chain else hole(lib.PD_HOLE_LEAF),
         }

@@ -78,12 +78,12 @@ class LineWriter:
 def write_samples(
     recording: Recording,
     out: BinaryIO,
-    word_lane: Callable[[ThreadContext], str],
+    word_thread: Callable[[ThreadContext], str],
     word_site: SiteWording,
     word_leaf: SiteWording | None = None,
 ) -> None:
-    """Writes each batch as it comes. Sites are worded only for the holes that some lane has."""
-    lanes, sites, leaves, vias, ends = Texts(), Texts(), Texts(), Texts(VIAS), Texts(ENDS)
+    """Writes each batch as it comes. Sites are worded only for the holes that some thread context has."""
+    threads, sites, leaves, vias, ends = Texts(), Texts(), Texts(), Texts(VIAS), Texts(ENDS)
     wordings = [
         (lib.PD_HOLE_FRAMES, word_site, Texts(), sites),
         (lib.PD_HOLE_LEAF, word_leaf or word_site, Texts(), leaves),
@@ -91,13 +91,13 @@ def write_samples(
     holes: set[int] = set()
     writer = LineWriter(out)
     for batch in recording.batches():
-        templates = list(map(word_lane, batch.lanes[len(lanes) :]))
-        lanes.extend(templates)
+        templates = list(map(word_thread, batch.threads[len(threads) :]))
+        threads.extend(templates)
         for kind, word, shared, texts in wordings:
             if kind in holes or any(hole(kind) in template for template in templates):
                 holes.add(kind)
                 shared.extend(map(word, batch.sites.shared[len(shared) :]))
                 texts.extend_to_sites(batch.sites, shared)
-        native = ffi.new("pd_templates *", [texts.native for texts in (lanes, sites, leaves, vias, ends)])
+        native = ffi.new("pd_templates *", [texts.native for texts in (threads, sites, leaves, vias, ends)])
         writer.write(batch.native.row_count, lib.pd_render_rows, batch.native, native)
         out.flush()

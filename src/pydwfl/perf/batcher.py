@@ -52,9 +52,9 @@ class Batcher:
         walker.objection = self.host.objection
         self.tasks = Tasks(stream.build_ids, self.jit, self.host)
         self.on_progress: Callable[[int], None] | None = None
-        self.lanes: list[ThreadContext] = []
-        self._lane_numbers: dict[ThreadContext, int] = {}
-        self._targets: dict[int, WalkSpace] = {}  # by lane number; they keep what C's lanes point to alive
+        self.threads: list[ThreadContext] = []
+        self._thread_numbers: dict[ThreadContext, int] = {}
+        self._targets: dict[int, WalkSpace] = {}  # by thread context; C points into them
         self._translators: dict[tuple[arch.Arch, int], CData] = {}
         self._candidates: dict[tuple[int, int], tuple[arch.Arch, ...]] = {}
         self._losses = [0, 0]  # as reported for the ring buffers, and for the events
@@ -79,14 +79,14 @@ class Batcher:
                 self._apply(records.decode(ffi.buffer(record.data, record.size)[:], self._stream.byte_order))
                 if native.every_record:
                     yield None
-            elif request == lib.PD_FILL_LANE:
-                self._fill(native.lane)
+            elif request == lib.PD_FILL_THREAD_CONTEXT:
+                self._fill(native.thread)
             elif request == lib.PD_MEET_DEADLINE:
                 self.jit.catch_up()
             elif request == lib.PD_TAKE_BATCH:
                 yield from hand_over()
             elif request != lib.PD_DONE:
-                self.walker.serve(request, self._targets[native.lane.number])
+                self.walker.serve(request, self._targets[native.thread.number])
             else:
                 # A pipe may now keep us waiting, and what it has given is printed first.
                 if native.row_count and self._stream.size is None:
@@ -104,7 +104,7 @@ class Batcher:
 
     def _batch(self) -> Iterator[Batch]:
         self.walker.sites.name_all()
-        yield Batch(self.native, self.walker.sites, self.lanes)
+        yield Batch(self.native, self.walker.sites, self.threads)
         self.native.row_count = self.native.walk.frames.count = 0
 
     def _apply(self, record: records.Bookkeeping | None) -> None:
@@ -136,35 +136,35 @@ class Batcher:
         # The image's mapping has the name of its first symbol appended; its entry in the table does not.
         return self._stream.build_ids.get(path[: path.find("]") + 1] if path.startswith("[") else path)
 
-    def _fill(self, lane: CData) -> None:
-        mappings = self.tasks.mappings(lane.pid)
-        lane.epoch = self.native.epoch
-        if lane.abi == lib.PD_MAPPINGS_ONLY:
-            lane.target.space = mappings.native
+    def _fill(self, thread: CData) -> None:
+        mappings = self.tasks.mappings(thread.pid)
+        thread.epoch = self.native.epoch
+        if thread.abi == lib.PD_MAPPINGS_ONLY:
+            thread.target.space = mappings.native
             return
-        event, comm = self._stream.events[lane.event], self.tasks.name(lane.tid)
-        lane.is_selected = self._selection.keeps(lane.pid, lane.tid, comm, event.name)
-        if not lane.is_selected:
+        event, comm = self._stream.events[thread.event], self.tasks.name(thread.tid)
+        thread.is_selected = self._selection.keeps(thread.pid, thread.tid, comm, event.name)
+        if not thread.is_selected:
             return
-        arches = self._possible_arches(lane.abi, event.user_register_mask)
+        arches = self._possible_arches(thread.abi, event.user_register_mask)
         if not arches and self._stream.machine is None:
             arches = tuple(filter(None, [self.walker.arch_of_files(mappings, arch.ARCHES)]))
-        elif len(arches) > 1 and lane.abi and not (self._stream.machine or self._stream.elf_machine):
+        elif len(arches) > 1 and thread.abi and not (self._stream.machine or self._stream.elf_machine):
             arches = tuple(sorted(arches, key=partial(self._doubts, event.user_register_mask, mappings)))
         target = self.walker.target(mappings, arches)
-        ids = (None if number == -1 else number for number in (lane.pid, lane.tid))
+        ids = (None if number == -1 else number for number in (thread.pid, thread.tid))
         facts = ThreadContext(
-            comm, next(ids), next(ids), event.name, lane.event, target.arch.name if target.arch else None
+            comm, next(ids), next(ids), event.name, thread.event, target.arch.name if target.arch else None
         )
-        lane.number = self._lane_numbers.setdefault(facts, len(self.lanes))
-        if lane.number == len(self.lanes):
-            self.lanes.append(facts)
-        self._targets[lane.number] = target
-        lane.target = target.native
+        thread.number = self._thread_numbers.setdefault(facts, len(self.threads))
+        if thread.number == len(self.threads):
+            self.threads.append(facts)
+        self._targets[thread.number] = target
+        thread.target = target.native
         if target.arch is not None:
             self.arches[target.arch] = None
             key = target.arch, event.user_register_mask
-            lane.translator = self._translators.setdefault(key, translator(*key))
+            thread.translator = self._translators.setdefault(key, translator(*key))
 
     def _doubts(self, mask: int, mappings: Mappings, cpu: arch.Arch) -> tuple[bool, bool]:
         """Ranks the CPUs that share a register mask, in case no file is found to decide between them."""

@@ -97,7 +97,7 @@ class Recording:
     def _contexts(self, totals: Totals) -> dict[int, Context]:
         contexts = {}
         for number in totals.contexts():
-            comm, pid, tid, event, _, _ = self.batcher.lanes[number // len(ENDS)]
+            comm, pid, tid, event, _, _ = self.batcher.threads[number // len(ENDS)]
             contexts[number] = Context(event, comm, pid, tid, ENDS[number % len(ENDS)])
         return contexts
 

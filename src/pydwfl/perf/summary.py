@@ -133,7 +133,7 @@ def _some(paths: list[str]) -> str:
 def _on_cpus(stream: RecordStream, batcher: Batcher) -> list[str]:
     if not any(event.user_stack_size for event in stream.events):
         return []
-    if batcher.lanes and not batcher.arches:
+    if batcher.threads and not batcher.arches:
         return [f"pydwfl cannot unwind this recording's CPU ({stream.machine or 'not recorded'})."]
     return [f"{text[0].upper()}{text[1:]}." for text in filter(None, map(too_old_for, batcher.arches))]
 

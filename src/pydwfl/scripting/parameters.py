@@ -45,13 +45,13 @@ class Parameters:
             self._closeup.leave_out_source()
 
     def __iter__(self) -> Iterator[Keys]:
-        lanes = self._closeup.lanes
+        threads = self._closeup.threads
         for shot in self._closeup.samples():
             if shot is None:
                 self._templates.clear()
                 self._places.forget_mappings()
                 continue
-            source = self._sources[lanes[shot[0]].event_index]
+            source = self._sources[threads[shot[0]].event_index]
             if source.has_counters:
                 yield from self._for_each_counter(source, shot)
             elif source.fields.event.type == TRACEPOINT:
@@ -77,7 +77,7 @@ class Parameters:
 
     def _parameters(self, source: _Source, shot: RawSample) -> Keys:
         fields, has_chain, has_inlined_calls, _ = source
-        lane, sites, pcs, record = shot
+        thread, sites, pcs, record = shot
         sample = fields.sample(record)
         if fields.has_unusual:  # an off-CPU sample, for one, stands for another task than its record names
             parsed = self._closeup.native.sample
@@ -85,7 +85,7 @@ class Parameters:
         pid, address = sample["pid"], sample["ip"]
         # With precise events the stack starts a little after the sampled instruction.
         site = sites[0] if pcs and pcs[0] == address else -1
-        template = self._templates.get((lane, address, site)) or self._add_template(lane, site, sample)
+        template = self._templates.get((thread, address, site)) or self._add_template(thread, site, sample)
         parameters = template.copy()
         parameters["sample"] = sample
         parameters["callchain"] = (
@@ -96,9 +96,9 @@ class Parameters:
             parameters |= self._places.branches(pid, branches)
         return parameters
 
-    def _add_template(self, lane: int, site: int, sample: Keys) -> Keys:
+    def _add_template(self, thread: int, site: int, sample: Keys) -> Keys:
         """What the samples of one thread and event at one address share, with the keys in perf's order."""
-        comm, _, _, name, index, _ = self._closeup.lanes[lane]
+        comm, _, _, name, index, _ = self._closeup.threads[thread]
         template = {"ev_name": name, "attr": self._sources[index].fields.attr, "sample": None, "raw_buf": b""}
         template["comm"] = f":{sample['tid']}" if comm is None else comm
         pid, address = sample["pid"], sample["ip"]
@@ -110,7 +110,7 @@ class Parameters:
         template.update(callchain=None, brstack=None, brstacksym=None, iregs="", uregs="")
         if len(self._templates) == _MOST_TEMPLATES:
             self._templates.clear()
-        self._templates[lane, address, site] = template
+        self._templates[thread, address, site] = template
         return template
 
     def _for_each_counter(self, source: _Source, shot: RawSample) -> Iterator[Keys]:

@@ -34,7 +34,7 @@ class Extent(NamedTuple):
 
 
 RawSample: TypeAlias = tuple[int, list[int], list[int], bytes]
-"""A sample's lane number, the site numbers and PCs of its frames, and its record."""
+"""A sample's thread context number, the site numbers and PCs of its frames, and its record."""
 
 
 class SampleView:
@@ -43,7 +43,7 @@ class SampleView:
     def __init__(self, batcher: Batcher) -> None:
         self._batcher = batcher
         self._walker, self._kernel, self._tasks = batcher.walker, batcher.kernel, batcher.tasks
-        self.native, self.lanes = batcher.native, batcher.lanes
+        self.native, self.threads = batcher.native, batcher.threads
         self.native.every_record = True
         self.sites = self._walker.sites
         self._frames, self._record = self._walker.native.frames, self.native.record
@@ -70,7 +70,7 @@ class SampleView:
         native.row_count = frames.count = 0
         self.sites.name_all()
         sites, pcs = (ffi.unpack(frames.sites, count), ffi.unpack(frames.pcs, count)) if count else ([], [])
-        return ((native.lane.number, sites, pcs, ffi.buffer(record.data, record.size)[:]),)
+        return ((native.thread.number, sites, pcs, ffi.buffer(record.data, record.size)[:]),)
 
     def mapping(self, pid: int, address: int) -> Mapping | None:
         """The process's executable mapping at an address."""

@@ -192,7 +192,7 @@ size_t pd_render_rows(const pd_batcher *batcher, const pd_templates *templates, 
     out->size = 0;
     for (pd_output draft = *out; first < batcher->row_count; first++) {
         const pd_row *row = &batcher->rows[first];
-        template rest = template_of(&templates->lanes, row->lane);
+        template rest = template_of(&templates->threads, row->thread);
         for (int hole; (hole = next_hole(&draft, &rest));)
             put_row_value(&draft, hole, row, &batcher->walk->frames, templates);
         if (!keep_line(out, &draft))

@@ -1,4 +1,4 @@
-/* Writes samples as text, from templates that Python has worded once for each lane and site. */
+/* Writes samples as text, from templates that Python has worded once for each thread context and site. */
 #pragma once
 #include "records/batcher.h"
 #include "totals/totals.h"
@@ -38,7 +38,7 @@ typedef struct {
 } pd_texts;
 
 typedef struct {
-    pd_texts lanes, sites, leaves, vias, ends;
+    pd_texts threads, sites, leaves, vias, ends;
 } pd_templates;
 
 typedef struct {

@@ -18,32 +18,32 @@ static uint64_t field(const pd_batcher *batcher, size_t offset, size_t size)
     return value;
 }
 
-/* Points `batcher->lane` at the lane with this key. False if Python must first fill it. */
-static bool find_lane(pd_batcher *batcher, int32_t pid, int32_t tid, uint32_t event, uint32_t abi)
+/* Points `batcher->thread` at the thread context with this key. False if Python must first fill it. */
+static bool find_thread_context(pd_batcher *batcher, int32_t pid, int32_t tid, uint32_t event, uint32_t abi)
 {
-    pd_lane *lane = batcher->lane = &batcher->lanes[((uint32_t)tid + 101 * event + 331 * abi) % PD_LANES];
-    if (lane->epoch == batcher->epoch && lane->pid == pid && lane->tid == tid && lane->event == event && lane->abi == abi)
+    pd_thread_context *thread = batcher->thread = &batcher->threads[((uint32_t)tid + 101 * event + 331 * abi) % PD_THREAD_CONTEXTS];
+    if (thread->epoch == batcher->epoch && thread->pid == pid && thread->tid == tid && thread->event == event && thread->abi == abi)
         return true;
-    *lane = (pd_lane){.pid = pid, .tid = tid, .event = event, .abi = abi};
+    *thread = (pd_thread_context){.pid = pid, .tid = tid, .event = event, .abi = abi};
     return false;
 }
 
 void pd_batcher_forget_task(pd_batcher *batcher, int32_t pid, int32_t tid)
 {
-    for (pd_lane *lane = batcher->lanes; lane < batcher->lanes + PD_LANES; lane++)
-        if (lane->pid == pid || lane->tid == tid)
-            lane->epoch = 0;
+    for (pd_thread_context *thread = batcher->threads; thread < batcher->threads + PD_THREAD_CONTEXTS; thread++)
+        if (thread->pid == pid || thread->tid == tid)
+            thread->epoch = 0;
 }
 
 /* Most mappings of a dwarf recording are data. All that matters of those is the code they replace. */
 static int unmap_data(pd_batcher *batcher)
 {
     int32_t pid = (int32_t)field(batcher, MMAP_PID, 4);
-    if (!find_lane(batcher, pid, pid, 0, PD_MAPPINGS_ONLY))
-        return PD_FILL_LANE;
+    if (!find_thread_context(batcher, pid, pid, 0, PD_MAPPINGS_ONLY))
+        return PD_FILL_THREAD_CONTEXT;
     uint64_t start = field(batcher, MMAP_START, 8);
     batcher->phase = NEXT_RECORD;
-    if (!pd_space_unmap(batcher->lane->target.space, start, start + field(batcher, MMAP_SIZE, 8)))
+    if (!pd_space_unmap(batcher->thread->target.space, start, start + field(batcher, MMAP_SIZE, 8)))
         return PD_NO_MEMORY;
     return batcher->every_record ? PD_TAKE_RECORD : GO_ON;
 }
@@ -114,18 +114,18 @@ static bool push_kernel_frames(pd_walk *walk, const pd_sample *sample)
 }
 
 /* Starts the walk with the best that the sample has: a stack to unwind, a chain, registers, or only its IP. */
-static void begin_user_frames(pd_walk *walk, const pd_lane *lane, const pd_sample *sample)
+static void begin_user_frames(pd_walk *walk, const pd_thread_context *thread, const pd_sample *sample)
 {
     bool has_user_ip = sample->has_ip && !sample->in_kernel, has_registers = false;
-    walk->target = lane->target;
-    if (lane->translator && sample->abi) {
-        pd_translate(lane->translator, sample->registers, &walk->registers);
+    walk->target = thread->target;
+    if (thread->translator && sample->abi) {
+        pd_translate(thread->translator, sample->registers, &walk->registers);
         if (!walk->registers.pc && has_user_ip)
             walk->registers.pc = sample->ip;
-        has_registers = walk->registers.pc && walk->registers.known >> lane->target.cpu->sp & 1;
+        has_registers = walk->registers.pc && walk->registers.known >> thread->target.cpu->sp & 1;
     }
     if (has_registers && (sample->stack_size || !sample->user_depth)) {
-        uint64_t sp = walk->registers.values[lane->target.cpu->sp] & lane->target.cpu->address_mask;
+        uint64_t sp = walk->registers.values[thread->target.cpu->sp] & thread->target.cpu->address_mask;
         walk->memory = (pd_memory){.bytes = sample->stack, .start = sp, .size = sample->stack_size};
         pd_walk_begin(walk);
     } else if (sample->user_depth) {
@@ -138,22 +138,22 @@ static void begin_user_frames(pd_walk *walk, const pd_lane *lane, const pd_sampl
 static int begin_sample(pd_batcher *batcher)
 {
     const pd_sample *sample = &batcher->sample;
-    if (!find_lane(batcher, sample->pid, sample->tid, batcher->record.event, sample->abi))
-        return PD_FILL_LANE;
-    batcher->phase = batcher->lane->is_selected ? WALK : NEXT_RECORD;
-    if (!batcher->lane->is_selected)
+    if (!find_thread_context(batcher, sample->pid, sample->tid, batcher->record.event, sample->abi))
+        return PD_FILL_THREAD_CONTEXT;
+    batcher->phase = batcher->thread->is_selected ? WALK : NEXT_RECORD;
+    if (!batcher->thread->is_selected)
         return GO_ON;
     batcher->rows[batcher->row_count] = (pd_row){
         .time = sample->time,
         .period = sample->period,
-        .lane = batcher->lane->number,
+        .thread = batcher->thread->number,
         .cpu = sample->cpu,
         .first_frame = (uint32_t)batcher->walk->frames.count,
         .has_time = sample->has_time,
     };
     if (!push_kernel_frames(batcher->walk, sample))
         return PD_NO_MEMORY;
-    begin_user_frames(batcher->walk, batcher->lane, sample);
+    begin_user_frames(batcher->walk, batcher->thread, sample);
     return GO_ON;
 }
 
@@ -171,7 +171,7 @@ static int finish_sample(pd_batcher *batcher)
     row->end_frame = (uint32_t)walk->frames.count;
     row->end = walk->end;
     if (batcher->totals) {
-        uint32_t depth = row->end_frame - row->first_frame, context = row->lane * PD_ENDS + row->end;
+        uint32_t depth = row->end_frame - row->first_frame, context = row->thread * PD_ENDS + row->end;
         batcher->group[batcher->group_size++] = (pd_total){1, row->period, row->first_frame, depth, context};
         return batcher->group_size < PD_LARGEST_GROUP || add_group(batcher) ? GO_ON : PD_NO_MEMORY;
     }

@@ -9,10 +9,10 @@ typedef enum {
     PD_TAKE_BATCH = 16,
     PD_TAKE_RECORD, /* `record` is Python's to handle */
     PD_MEET_DEADLINE,
-    PD_FILL_LANE,   /* fill in `lane`, whose key is set */
+    PD_FILL_THREAD_CONTEXT,   /* fill in `thread`, whose key is set */
 } pd_batcher_request;
 
-enum { PD_BATCH_ROWS = 8192, PD_LANES = 1024, PD_ENDS = 10 };
+enum { PD_BATCH_ROWS = 8192, PD_THREAD_CONTEXTS = 1024, PD_ENDS = 10 };
 
 /* All that the samples of one thread, event and register ABI share, until its task next changes. */
 typedef struct {
@@ -24,14 +24,14 @@ typedef struct {
     bool is_selected;
     pd_target target;
     const pd_translator *translator; /* null if the registers are of no use */
-} pd_lane;
+} pd_thread_context;
 
 enum { PD_MAPPINGS_ONLY = 255 };
 
 /* Python unpacks these with the format in pydwfl.perf.batch. */
 typedef struct {
     uint64_t time, period;
-    uint32_t lane;
+    uint32_t thread;
     int32_t cpu;
     uint32_t first_frame, end_frame;
     uint8_t end;
@@ -42,28 +42,28 @@ typedef struct {
 typedef struct {
     pd_records *records;
     pd_walk *walk;
-    pd_totals *totals; /* if set, samples go here, under the context lane * PD_ENDS + end, and make no rows */
+    pd_totals *totals; /* if set, samples go here, under the context thread * PD_ENDS + end, and make no rows */
     bool big_endian;
     bool every_record; /* stop after each sample, and at each other record */
     const pd_range *times; /* inclusive; a sample must lie in one of them, if there are any */
     uint32_t time_count;
-    uint64_t epoch;    /* raised to have every lane filled anew */
+    uint64_t epoch;    /* raised to have every thread context filled anew */
     uint64_t deadline; /* Python has something to do before a sample at or after this time */
 
     pd_record record;
     pd_sample sample;
-    pd_lane *lane;
+    pd_thread_context *thread;
     uint8_t phase;
 
     uint32_t row_count;
     pd_row rows[PD_BATCH_ROWS];
-    pd_lane lanes[PD_LANES];
+    pd_thread_context threads[PD_THREAD_CONTEXTS];
     uint32_t group_size;
     pd_total group[PD_LARGEST_GROUP]; /* samples on their way to `totals` */
     uint64_t samples_by_end[PD_ENDS];
 } pd_batcher;
 
-/* Has the lanes of one process, and of one thread id, filled anew. */
+/* Has the thread contexts of one process, and of one thread id, filled anew. */
 void pd_batcher_forget_task(pd_batcher *batcher, int32_t pid, int32_t tid);
 
 /* Gives a pd_request or a pd_batcher_request. */
