@@ -1,0 +1,97 @@
+"""The table of sites, the modules that they lie in, and the rules that they share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final, Literal, NamedTuple
+
+from pydwfl.native import enough_memory, ffi, lib
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import CData, pd_module, pd_rule, pd_shared_rule
+
+
+def _names(enum: str, prefix: str) -> tuple[str, ...]:
+    """By value, spelt as users see them: PD_BAD_FRAME is "bad-frame"."""
+    names: dict[int, str] = ffi.typeof(enum).elements
+    return tuple(names[value].removeprefix(prefix).lower().replace("_", "-") for value in range(len(names)))
+
+
+ENDS = _names("pd_end", "PD_")
+VIAS = _names("pd_via", "PD_VIA_")
+KERNEL_MODULE: Final = lib.PD_MODULE_KERNEL
+_SITE_SIZE = ffi.sizeof("pd_site")
+
+
+class End:
+    """The values of `pd_end` that Python decides on."""
+
+    COMPLETE: Final = lib.PD_COMPLETE
+    MISSING_BINARY: Final = lib.PD_MISSING_BINARY
+    MISMATCHED_BINARY: Final = lib.PD_MISMATCHED_BINARY
+    NO_UNWIND_INFO: Final = lib.PD_NO_UNWIND_INFO
+
+
+class SiteKind:
+    """See `pd_site_kind`."""
+
+    RETURN: Final = lib.PD_RETURN
+    ACTIVATION: Final = lib.PD_ACTIVATION
+    RECORDED_RETURN: Final = lib.PD_RECORDED_RETURN
+
+
+class Planning:
+    """Which sites of a module Python is asked about; see `pd_planning`."""
+
+    DOUBTFUL: Final = lib.PD_PLAN_DOUBTFUL
+    ALWAYS: Final = lib.PD_PLAN_ALWAYS
+    BY_STACK: Final = lib.PD_PLAN_BY_STACK
+
+
+def new_module(end: int) -> pd_module:
+    """A module without code, at which every stack stops with `end`."""
+    module = ffi.new("pd_module *")
+    module.end = end
+    return module
+
+
+def lend_code(module: pd_module, image: CData, offset: int, address: int, size: int) -> None:
+    """Lets C read the code at `offset` in a file's `image`, which must outlive the module."""
+    module.code = ffi.cast("uint8_t *", image) + offset
+    module.code_range = address, (address + size) % (1 << 64)
+
+
+class Site(NamedTuple):
+    """A copy of a site's fields. C moves the table as it grows, so sites are changed by number."""
+
+    number: int
+    module: int
+    address: int
+    """The one that is looked up: in the module's terms, and one less than a return address."""
+    is_activation: bool
+    in_debug_frame: bool
+
+
+class SiteTable:
+    def __init__(self) -> None:
+        self.native = ffi.gc(ffi.new("pd_sites *"), lib.pd_sites_clear)
+
+    def site(self, number: int) -> Site:
+        site = self.native.sites[number]
+        return Site(number, site.module, site.address, site.kind == SiteKind.ACTIVATION, site.in_debug_frame)
+
+    def columns(self, first: int) -> tuple[list[int], list[int], list[int]]:
+        """The modules, addresses and kinds of the sites from number `first` on."""
+        sites = memoryview(ffi.buffer(self.native.sites + first, (self.native.count - first) * _SITE_SIZE))
+        return _column(sites, "module", "I"), _column(sites, "address", "Q"), _column(sites, "kind", "B")
+
+    def intern_rule(self, rule: pd_rule) -> pd_shared_rule:
+        """The table's one copy of the rule, which never moves."""
+        return enough_memory(lib.pd_sites_intern_rule(self.native, rule))
+
+    def set_follows_call(self, number: int, follows_call: bool) -> None:
+        self.native.sites[number].follows_call = lib.PD_YES if follows_call else lib.PD_NO
+
+
+def _column(sites: memoryview, field: str, code: Literal["Q", "I", "B"]) -> list[int]:
+    items = sites.cast(code)
+    return items[ffi.offsetof("pd_site", field) // items.itemsize :: _SITE_SIZE // items.itemsize].tolist()

@@ -1,0 +1,56 @@
+"""Sorted ranges of addresses that never overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydwfl.native import enough_memory, ffi, lib
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import pd_mapping
+
+
+class MappedRange(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    key: int
+    """The owner's number for what is mapped."""
+
+    @classmethod
+    def of(cls, mapping: pd_mapping) -> MappedRange:
+        """A copy, since C moves its mappings whenever their space changes."""
+        return tuple.__new__(cls, (mapping.start, mapping.end, mapping.offset, mapping.source))
+
+
+class Space:
+    __slots__ = ("native",)
+
+    def __init__(self) -> None:
+        self.native = ffi.gc(enough_memory(lib.pd_space_new()), lib.pd_space_free)
+
+    def map(self, start: int, end: int, offset: int, key: int) -> None:
+        """Replaces whatever the range overlaps."""
+        enough_memory(lib.pd_space_map(self.native, start, end, offset, key))
+
+    def unmap(self, start: int, end: int) -> None:
+        enough_memory(lib.pd_space_unmap(self.native, start, end))
+
+    def copy_from(self, other: Space) -> None:
+        enough_memory(lib.pd_space_copy(self.native, other.native))
+
+    def find(self, address: int) -> MappedRange | None:
+        mapping = lib.pd_space_find(self.native, address)
+        return MappedRange.of(mapping) if mapping else None
+
+    def first_in(self, start: int, end: int) -> MappedRange | None:
+        """The lowest mapping that overlaps the range."""
+        mapping = lib.pd_space_first_in(self.native, start, end)
+        return MappedRange.of(mapping) if mapping else None
+
+    def __contains__(self, address: int) -> bool:
+        return bool(lib.pd_space_find(self.native, address))
+
+    def __iter__(self) -> Iterator[MappedRange]:
+        return (MappedRange.of(self.native.mappings[index]) for index in range(self.native.count))

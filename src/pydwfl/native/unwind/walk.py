@@ -1,0 +1,144 @@
+"""The stepping loop, and the answers to the requests that it stops with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Final, TypeAlias, TypeVar
+
+from pydwfl.native import ffi, lib
+from pydwfl.native.callbacks import keep_exception
+from pydwfl.native.unwind.cpu import Cpu
+from pydwfl.native.unwind.sites import SiteTable
+from pydwfl.native.unwind.space import MappedRange, Space
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import CData, Pointer, pd_module, pd_registers, pd_shared_rule
+
+FrameColumns: TypeAlias = tuple[list[int], list[int], list[int]]
+"""Each frame's site number, PC and via."""
+
+
+class Request:
+    """See `pd_request`."""
+
+    NO_MEMORY: Final = lib.PD_NO_MEMORY
+    BIND_MAPPING: Final = lib.PD_BIND_MAPPING
+    PLAN_SITE: Final = lib.PD_PLAN_SITE
+    CHECK_CALL: Final = lib.PD_CHECK_CALL
+    STEP_BY_LIBDW: Final = lib.PD_STEP_BY_LIBDW
+    STEP_BY_STACK: Final = lib.PD_STEP_BY_STACK
+    SEEK_FRAME: Final = lib.PD_SEEK_FRAME
+    READ_STACK_CODE: Final = lib.PD_READ_STACK_CODE
+
+
+class ProcessView:
+    """An address space, seen as code for one CPU. With no CPU, frames can be named but not unwound."""
+
+    __slots__ = ("native",)
+
+    def __init__(self, cpu: Cpu | None, space: Space, binding: int) -> None:
+        self.native = (cpu.native if cpu else ffi.NULL, space.native, binding)
+        """The fields of C's struct. They must be kept alive for as long as C has a copy of them."""
+
+
+_View = TypeVar("_View", bound=ProcessView)
+
+
+class WordReader:
+    """Memory that C reads by calling back. After an exception, it reads as absent until the walk is over."""
+
+    _exception: BaseException | None = None
+
+    def read_word(self, address: int) -> int | None:
+        raise NotImplementedError
+
+
+@ffi.def_extern(error=False, onerror=keep_exception)
+def py_read_word(argument: CData, address: int, result: Pointer[int]) -> bool:
+    memory: WordReader = ffi.from_handle(argument)
+    word = memory.read_word(address)
+    result[0] = word or 0
+    return word is not None
+
+
+class Walk:
+    """One walk at a time. With `replay` off, libdw takes every step that has CFI."""
+
+    def __init__(self, sites: SiteTable, max_depth: int, replay: bool) -> None:
+        self.sites = sites
+        self.native = ffi.gc(ffi.new("pd_walk *"), lib.pd_walk_clear)
+        self.native.sites, self.native.max_depth, self.native.replay = sites.native, max_depth, replay
+        self._frames = self.native.frames
+        self._word = ffi.new("uint64_t *")
+
+    def unwind(
+        self,
+        process: _View,
+        registers: pd_registers,
+        memory: tuple[int, memoryview] | WordReader,
+        serve: Callable[[int, _View], None],
+    ) -> int:
+        """Walks one stack, and gives its end. `memory` may be a copy of the stack, after its address."""
+        walk = self.native
+        borrowed: CData  # keeps what C points to alive until this method returns
+        if isinstance(memory, tuple):
+            borrowed = ffi.from_buffer("uint8_t[]", memory[1])
+            walk.memory = borrowed, memory[0], len(memory[1]), ffi.NULL, ffi.NULL
+        else:
+            borrowed = ffi.new_handle(memory)
+            walk.memory = ffi.NULL, 0, 0, lib.py_read_word, borrowed
+        walk.target = process.native
+        walk.registers = registers[0]
+        self._frames.count = 0
+        lib.pd_walk_begin(walk)
+        while request := lib.pd_walk_run(walk):
+            serve(request, process)
+        if not isinstance(memory, tuple) and memory._exception is not None:
+            raise memory._exception
+        return walk.end
+
+    def take_frames(self) -> FrameColumns:
+        """Removes and gives the frames of all walks since the last call."""
+        frames = self._frames
+        count, frames.count = frames.count, 0
+        if not count:
+            return [], [], []
+        return ffi.unpack(frames.sites, count), ffi.unpack(frames.pcs, count), ffi.unpack(frames.vias, count)
+
+    # For serving a request:
+
+    def read_word(self, address: int) -> int | None:
+        return self._word[0] if lib.pd_walk_read(self.native, address, self._word) else None
+
+    def stack_copy(self) -> tuple[int, memoryview]:
+        """The address and the bytes of the present walk's copy, which last only as long as the walk."""
+        memory = self.native.memory
+        return memory.start, memoryview(ffi.buffer(memory.bytes, memory.size) if memory.size else b"")
+
+    def unbound_mapping(self) -> MappedRange:
+        return MappedRange.of(self.native.mapping)
+
+    def bind_mapping(self, module: pd_module, bias: int) -> None:
+        mapping = self.native.mapping
+        mapping.module, mapping.bias, mapping.binding = module, bias % (1 << 64), self.native.target.binding
+
+    def offer_libdw_step(self, caller: pd_registers | None, unreadable: int | None) -> None:
+        """The caller that libdw found, if any, and an address that it could not read, if any."""
+        lib.pd_walk_offer(self.native, caller or ffi.NULL, unreadable or 0)
+
+    def try_rule(self, rule: pd_shared_rule | None, is_settled: bool) -> None:
+        """None if there are no more to try. A settled answer holds for every later frame at the site."""
+        lib.pd_walk_try(self.native, rule or ffi.NULL, is_settled)
+
+    def pass_trampoline(self, rule: pd_shared_rule | None) -> None:
+        """None if the code on the stack is no signal trampoline."""
+        lib.pd_walk_pass_trampoline(self.native, rule or ffi.NULL)
+
+    def possible_frames(self) -> Iterator[tuple[int, int]]:
+        """The CFA and return address of each frame above SP whose saved SP fits its position."""
+        cfa = 0
+        while cfa := lib.pd_walk_seek_frame(self.native, cfa, self._word):
+            yield cfa, self._word[0]
+
+    def assume_cfa(self, cfa: int) -> None:
+        lib.pd_walk_assume_cfa(self.native, cfa % (1 << 64))
