@@ -2,19 +2,18 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pydwfl.errors import UsageError, checked_integer
 from pydwfl.model import Frame, InlinedCall, Location, Sample, Stack
 from pydwfl.native.totals import Totals
+from pydwfl.tables import Numbering
 
 _LARGEST_COUNT = (1 << 64) - 1
-Item = TypeVar("Item")
 
 
 class Context(NamedTuple):
-    """What keeps two equal call chains apart in a profile."""
+    """Samples with the same call chain are added together only if all of this is the same too."""
 
     event: str
     comm: str | None
@@ -31,50 +30,35 @@ class ProfileEntry(NamedTuple):
     period: int
 
 
-class _Numbered(Generic[Item]):
-    """Distinct items, each with its position."""
-
-    def __init__(self) -> None:
-        self.items: list[Item] = []
-        self._numbers: dict[Item, int] = {}
-
-    def numbers(self, items: Iterable[Item]) -> list[int]:
-        known = self._numbers
-        numbers = [known.setdefault(item, len(known)) for item in items]
-        if len(known) > len(self.items):
-            self.items += reversed(list(islice(reversed(known), len(known) - len(self.items))))
-        return numbers
-
-
 class Profile:
-    """Small, picklable and mergeable. Calls are serialised.
+    """Samples added up by call chain. It can be pickled and merged, and threads may share it.
 
-    `totals`, `locations`, `contexts` and iteration, which gives each distinct stack, are for pydwfl's own
-    outputs.
+    Only `add_stack`, `merge` and `events` are public. The rest serves pydwfl's own sources and outputs,
+    as does iteration, which gives each distinct stack.
     """
 
     def __init__(self) -> None:
-        self._locations = _Numbered[Location]()
-        self._contexts = _Numbered[Context]()
+        self._locations = Numbering[Location]()
+        self._contexts = Numbering[Context]()
         self.totals = Totals()
         self._lock = threading.RLock()
 
     @property
     def locations(self) -> Sequence[Location]:
-        return self._locations.items
+        return self._locations.in_order
 
     @property
     def contexts(self) -> Sequence[Context]:
-        return self._contexts.items
+        return self._contexts.in_order
 
     @property
     def events(self) -> list[str]:
         """The events that have samples, in order of first appearance."""
-        return list(dict.fromkeys(context.event for context in self._contexts.items))
+        return list(dict.fromkeys(context.event for context in self._contexts))
 
     def __iter__(self) -> Iterator[ProfileEntry]:
         with self._lock:
-            contexts = self._contexts.items
+            contexts = self._contexts.in_order
             return iter(
                 [ProfileEntry(contexts[number], stack, n, period) for number, stack, n, period in self.totals]
             )
@@ -101,11 +85,11 @@ class Profile:
             self.add_totals(*other.__getstate__())
 
     def add(self, context: Context, locations: Iterable[Location], samples: int, period: int) -> None:
-        """For pydwfl's own sources: counts a chain of locations, innermost first."""
+        """Counts a chain of locations, innermost first."""
         period = checked_integer("the period", period, 0, _LARGEST_COUNT)
         with self._lock:
             numbers = self._locations.numbers(locations)
-            self.totals.add(self._contexts.numbers([context])[0], numbers, samples, period)
+            self.totals.add(self._contexts[context], numbers, samples, period)
 
     def add_totals(
         self,
@@ -114,17 +98,18 @@ class Profile:
         locations: Iterable[Location],
         positions: Iterable[int] | None = None,
     ) -> None:
-        """For pydwfl's own sources: adds totals, given what each of their numbers stands for.
+        """Adds `totals`, given the context and the location that each of their numbers stands for.
 
-        With `positions`, their frame n stands for the location at position n of those.
+        Frame number n is `locations[n]`, or `locations[positions[n]]` if there are `positions`.
         """
         numbers = dict(zip(contexts, self._contexts.numbers(contexts.values()), strict=True))
         table = [numbers.get(number, 0) for number in range(max(numbers, default=0) + 1)]
         frames = self._locations.numbers(locations)
         self.totals.merge(totals, table, frames if positions is None else map(frames.__getitem__, positions))
 
+    # Stored pickles hold this tuple, and name Profile, Context, Location, InlinedCall and Totals by module.
     def __getstate__(self) -> tuple[Totals, dict[int, Context], list[Location]]:
-        return self.totals, dict(enumerate(self._contexts.items)), self._locations.items
+        return self.totals, dict(enumerate(self._contexts)), self._locations.in_order
 
     def __setstate__(self, state: tuple[Totals, dict[int, Context], list[Location]]) -> None:
         Profile.__init__(self)

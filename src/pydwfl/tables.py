@@ -1,6 +1,7 @@
 """Dictionaries that fill themselves, so that a hit costs only the look-up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import TypeVar
 
 Key = TypeVar("Key")
@@ -19,11 +20,22 @@ class Memo(dict[Key, Value]):
 
 
 class Numbering(dict[Key, int]):
-    """Numbers each key when it is first looked up."""
+    """Interns keys: each gets the next number, counting from `first`, when it is first looked up."""
 
     def __init__(self, first: int = 0) -> None:
         self._first = first
+        self.in_order: list[Key] = []
+        """The keys, by their number less `first`."""
 
     def __missing__(self, key: Key) -> int:
+        self.in_order.append(key)
         number = self[key] = self._first + len(self)
         return number
+
+    def numbers(self, keys: Iterable[Key]) -> list[int]:
+        """Looks up many keys. This hashes each only once, which is quicker where most are new."""
+        first, setdefault = self._first, self.setdefault
+        numbers = [setdefault(key, first + len(self)) for key in keys]
+        if added := len(self) - len(self.in_order):
+            self.in_order += reversed(list(islice(reversed(self), added)))
+        return numbers

@@ -78,7 +78,7 @@ class SampleView:
         found = lib.pd_space_find(mappings.native, address)
         if not found:
             return None
-        return Mapping(found.start, found.end, found.offset, mappings.sources[found.source])
+        return Mapping(found.start, found.end, found.offset, mappings.sources.in_order[found.source])
 
     def kernel_range(self, address: int) -> tuple[int, int]:
         return self._kernel.range_at(address)

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from typing import Self
+from typing import Self, TypeAlias
 
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import FileRequest
@@ -11,28 +11,10 @@ from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.errors import UsageError, checked_word
 from pydwfl.native import enough_memory
 from pydwfl.native.untyped import ffi, lib
+from pydwfl.tables import Numbering
 
-
-class FileRequests:
-    """What is mapped, by the number that C keeps with each mapping. Copies of a space share these."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[FileRequest, int] = {}
-        self._wanted: list[FileRequest] = []
-        self._lock = threading.Lock()
-
-    def number(self, wanted: FileRequest) -> int:
-        with self._lock:
-            number = self._numbers.setdefault(wanted, len(self._wanted))
-            if number == len(self._wanted):
-                self._wanted.append(wanted)
-            return number
-
-    def __getitem__(self, number: int) -> FileRequest:
-        return self._wanted[number]
-
-    def __iter__(self) -> Iterator[FileRequest]:
-        return iter(self._wanted)
+FileRequests: TypeAlias = Numbering[FileRequest]
+"""The mapped files, with the number that C keeps for each mapping. Copies of a space share one table."""
 
 
 class Mappings:
@@ -49,7 +31,7 @@ class Mappings:
         """Which of several possible CPUs the mapped files turned out to be for."""
 
     def map(self, start: int, end: int, offset: int, wanted: FileRequest) -> None:
-        enough_memory(lib.pd_space_map(self.native, start, end, offset, self.sources.number(wanted)))
+        enough_memory(lib.pd_space_map(self.native, start, end, offset, self.sources[wanted]))
         self.chosen_arches.clear()
 
     def copy(self) -> "Mappings":
@@ -59,7 +41,8 @@ class Mappings:
         return copy
 
     def __iter__(self) -> Iterator[FileRequest]:
-        return (self.sources[self.native.mappings[index].source] for index in range(self.native.count))
+        files = self.sources.in_order
+        return (files[self.native.mappings[index].source] for index in range(self.native.count))
 
 
 class AddressSpace:
@@ -68,6 +51,7 @@ class AddressSpace:
     def __init__(self) -> None:
         self._mappings = Mappings(FileRequests())
         self._lock = threading.RLock()
+        self._numbering_lock = threading.Lock()  # shared with copies, as their FileRequests are
         self._is_walked = False
 
     def map(
@@ -94,7 +78,7 @@ class AddressSpace:
             raise UsageError(
                 f"map needs a path, a build id in hex or bytes, and an image in bytes: {error}"
             ) from None
-        with self._lock:
+        with self._lock, self._numbering_lock:
             self._changeable().map(start, end, checked_word("the offset", offset), wanted)
 
     def unmap(self, start: int, end: int) -> None:
@@ -106,7 +90,7 @@ class AddressSpace:
         """An independent copy, as fork makes."""
         copy = type(self)()
         with self._lock:
-            copy._mappings = self._mappings.copy()
+            copy._mappings, copy._numbering_lock = self._mappings.copy(), self._numbering_lock
         return copy
 
     __copy__ = copy

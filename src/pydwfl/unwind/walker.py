@@ -106,7 +106,7 @@ class Walker:
         self._bindings.clear()
 
     def _bind(self, mapping: CData, target: WalkSpace) -> None:
-        wanted = target.mappings.sources[mapping.source]
+        wanted = target.mappings.sources.in_order[mapping.source]
         if is_anonymous(wanted):
             module = self._anonymous(wanted, target)
         else:
