@@ -10,19 +10,19 @@ from pydwfl.unwind.walker import Walker
 
 
 def no_stack() -> Stack:
-    """For a thread whose registers are not to be had."""
+    """For a thread whose registers cannot be read."""
     return Stack([], "no-user-stack", list)
 
 
 class _TargetUnwinder(Unwinder):
     @property
     def walker(self) -> Walker:
-        assert self._walker is not None  # a closed Inferior refuses first
+        assert self._walker is not None  # a closed Target refuses first
         return self._walker
 
 
-class Inferior:
-    """An `Unwinder` for the threads of one process. Calls from several threads are serialised."""
+class Target:
+    """A process, running or dumped, whose threads are unwound. Calls from several threads are serialised."""
 
     def __init__(self, **options: Unpack[UnwinderOptions]) -> None:
         self._unwinder = _TargetUnwinder(**options)

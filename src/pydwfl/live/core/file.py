@@ -43,7 +43,7 @@ class CoreFile:
         self.signal = 0
         self.pid: int | None = None
         self.name = ""
-        self.auxiliary: dict[int, int] = {}
+        self.auxv: dict[int, int] = {}
         self.files: list[MappedFile] = []
         for area in elf.segments:
             if area.type == PT_NOTE:
@@ -91,7 +91,7 @@ class CoreFile:
             self.name = decode_text(name.partition(b"\0")[0])
         elif kind == _NT_AUXV:
             words = self.words(body)
-            self.auxiliary = dict(zip(words[::2], words[1::2], strict=False))
+            self.auxv = dict(zip(words[::2], words[1::2], strict=False))
         elif kind == _NT_FILE:
             self._read_files(body)
 

@@ -10,7 +10,7 @@ _LOADER_SPAN = 4 << 20
 _MOST_COMPARED_BYTES = 1 << 20
 
 
-class Link(NamedTuple):
+class LinkMapEntry(NamedTuple):
     """The public part of a `struct link_map`, which all C libraries share."""
 
     bias: int
@@ -20,7 +20,7 @@ class Link(NamedTuple):
     previous: int
 
 
-def links(core: CoreFile) -> list[Link]:
+def link_map(core: CoreFile) -> list[LinkMapEntry]:
     """The loaded objects, the program first; none for a static program.
 
     The usual way in, DT_DEBUG, needs the program's file and is not on every CPU. The loader's
@@ -34,19 +34,22 @@ def links(core: CoreFile) -> list[Link]:
     return []
 
 
-def is_what_was_loaded(core: CoreFile, elf: Elf, bias: int, link: Link | None) -> bool:
-    """For want of a build id: whether the data that loading leaves alone is the same in file and core."""
+def matches_loaded_data(core: CoreFile, elf: Elf, bias: int, link: LinkMapEntry | None) -> bool:
+    """Whether the data that loading leaves alone is the same in file and core. Used without a build id."""
     dynamic = next((segment for segment in elf.segments if segment.type == PT_DYNAMIC), None)
     if elf.type == ET_EXEC and bias:
         return False
     if link and (
-        dynamic is None or (link.bias, link.dynamic) != (bias, (dynamic.address + bias) % _top(core))
+        dynamic is None
+        or (link.bias, link.dynamic) != (bias, (dynamic.address + bias) % _address_limit(core))
     ):
         return False
     if dynamic:
         # Its entries tell where .fini and the tables are. Loaders add the bias to some, and fill in zeroes.
         pairs = _word_pairs(core, elf, bias, dynamic)
-        return all(not stored or found in (stored, (stored + bias) % _top(core)) for stored, found in pairs)
+        return all(
+            not stored or found in (stored, (stored + bias) % _address_limit(core)) for stored, found in pairs
+        )
     code = [range(s.address, s.address + s.memory_size) for s in elf.loads if s.flags & PF_X]
     pointers_kept = [
         stored == found
@@ -58,7 +61,7 @@ def is_what_was_loaded(core: CoreFile, elf: Elf, bias: int, link: Link | None) -
     return 2 * sum(pointers_kept) >= len(pointers_kept)
 
 
-def _top(core: CoreFile) -> int:
+def _address_limit(core: CoreFile) -> int:
     return 1 << 8 * core.arch.address_size
 
 
@@ -69,25 +72,25 @@ def _word_pairs(core: CoreFile, elf: Elf, bias: int, segment: Segment) -> Iterat
 
 
 def _candidates(core: CoreFile) -> Iterator[int]:
-    base = core.auxiliary.get(AT_BASE)
+    base = core.auxv.get(AT_BASE)
     if not base:
         return
-    wanted = core.elf.layout("W").pack(base)
+    base_bytes = core.elf.layout("W").pack(base)
     for segment in core.segments:
         if segment.flags & PF_W and 0 <= segment.address - base < _LOADER_SPAN:
             data = core.read_up_to(segment.address, base + _LOADER_SPAN - segment.address)
             position = -1
-            while (position := data.find(wanted, position + 1)) >= 0:
+            while (position := data.find(base_bytes, position + 1)) >= 0:
                 yield segment.address + position
 
 
-def _link_at(core: CoreFile, address: int) -> Link | None:
-    data = core.read(address, len(Link._fields) * core.arch.address_size) if address else None
-    return Link(*core.words(data)) if data else None
+def _link_at(core: CoreFile, address: int) -> LinkMapEntry | None:
+    data = core.read(address, len(LinkMapEntry._fields) * core.arch.address_size) if address else None
+    return LinkMapEntry(*core.words(data)) if data else None
 
 
-def _follow(core: CoreFile, address: int, direction: str) -> list[Link]:
-    found: dict[int, Link] = {}
+def _follow(core: CoreFile, address: int, direction: str) -> list[LinkMapEntry]:
+    found: dict[int, LinkMapEntry] = {}
     while address not in found and (link := _link_at(core, address)):
         found[address] = link
         address = getattr(link, direction)

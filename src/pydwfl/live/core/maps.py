@@ -8,17 +8,17 @@ from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.elf.file import PF_W, PF_X, Elf, Segment
 from pydwfl.errors import InputError
 from pydwfl.live.core.file import AT_ENTRY, AT_EXECFN, AT_PHDR, AT_SYSINFO_EHDR, CoreFile
-from pydwfl.live.core.link_map import Link, is_what_was_loaded, links
+from pydwfl.live.core.link_map import LinkMapEntry, link_map, matches_loaded_data
 from pydwfl.live.loaded import ANONYMOUS, HEADER_BYTES, loaded_build_id
 from pydwfl.unwind.space import space_with_jit
 
 _LARGEST_PAGE = 1 << 16
-_TOP = 1 << 64
+_ADDRESS_LIMIT = 1 << 64
 _LARGEST_VDSO = 1 << 20
 
 
 class CoreMap:
-    """Fills `space`. `executable` is a file of ours to use for the program, whatever the core calls it."""
+    """Fills `space`. `executable` is a local file to use for the program, whatever the core calls it."""
 
     def __init__(
         self, core: CoreFile, finder: Finder, executable: str | None, generated: JitFunctions
@@ -49,7 +49,7 @@ class CoreMap:
 
     def _map_vdso(self) -> None:
         core = self._core
-        vdso = core.auxiliary.get(AT_SYSINFO_EHDR, 0)
+        vdso = core.auxv.get(AT_SYSINFO_EHDR, 0)
         if vdso and (segment := core.segment_at(vdso)):
             image = core.read_up_to(vdso, _LARGEST_VDSO) or None
             self._map(
@@ -58,7 +58,7 @@ class CoreMap:
 
     def _map_listed_files(self) -> None:
         core = self._core
-        entry = core.auxiliary.get(AT_ENTRY, 0)
+        entry = core.auxv.get(AT_ENTRY, 0)
         program = next((file.path for file in core.files if file.start <= entry < file.end), None)
         headers: dict[str, int] = {}
         for start, end, offset, path in core.files:
@@ -68,34 +68,34 @@ class CoreMap:
             segment = core.segment_at(start)
             if segment is None or segment.flags & PF_X:
                 image = self._program_image if path == program else None
-                wanted = FileRequest(path, self._build_id_at(headers.get(path)), image)
-                self._map(start, end - start, offset, wanted)
+                request = FileRequest(path, self._build_id_at(headers.get(path)), image)
+                self._map(start, end - start, offset, request)
 
     def _map_linked_files(self) -> None:
         core = self._core
-        chain = links(core)
-        entry = core.auxiliary.get(AT_ENTRY, 0)
-        headers = core.auxiliary.get(AT_PHDR, 0) & -HEADER_BYTES
-        wanted, program = self._find(self._program_path(), headers, self._program_image)
+        chain = link_map(core)
+        entry = core.auxv.get(AT_ENTRY, 0)
+        headers = core.auxv.get(AT_PHDR, 0) & -HEADER_BYTES
+        request, program = self._find(self._program_path(), headers, self._program_image)
         program_bias = entry - program.entry if program else 0
         if program:
-            self._map_file(wanted, program, program_bias, chain[0] if chain else None)
+            self._map_file(request, program, program_bias, chain[0] if chain else None)
         else:
-            self._map_absent_file(wanted, headers, entry)
+            self._map_absent_file(request, headers, entry)
         for link in chain[1:]:
             path = core.read_path(link.name)
             if program and not path:  # the loader's name lies in the program's code, which is not dumped
                 path = os.fsdecode(program.read(link.name - program_bias, HEADER_BYTES).partition(b"\0")[0])
-            wanted, library = self._find(path or "ld.so", link.bias)
+            request, library = self._find(path or "ld.so", link.bias)
             if library:
-                self._map_file(wanted, library, link.bias, link)
+                self._map_file(request, library, link.bias, link)
             else:
-                self._map_absent_file(wanted, link.bias, link.dynamic)
+                self._map_absent_file(request, link.bias, link.dynamic)
 
     def _program_path(self) -> str:
         if self._executable is not None:
             return os.path.abspath(self._executable)
-        return self._core.read_path(self._core.auxiliary.get(AT_EXECFN, 0)) or self._core.name
+        return self._core.read_path(self._core.auxv.get(AT_EXECFN, 0)) or self._core.name
 
     def _beside_core(self, path: str) -> str:
         """A relative path started from the working directory, which is where a core is written."""
@@ -103,38 +103,38 @@ class CoreMap:
 
     def _find(self, name: str, headers: int, image: bytes | None = None) -> tuple[FileRequest, Elf | None]:
         """qemu takes the program, and whatever its sysroot lacks, from the host. So do we."""
-        wanted = FileRequest(self._beside_core(name), self._build_id_at(headers), image)
-        if binary := self._finder.find(wanted, [self._core.arch]).binary:
-            return wanted, binary.elf
-        for path in wanted.path, self._beside_core(os.path.basename(wanted.path)):
+        request = FileRequest(self._beside_core(name), self._build_id_at(headers), image)
+        if binary := self._finder.find(request, [self._core.arch]).binary:
+            return request, binary.elf
+        for path in request.path, self._beside_core(os.path.basename(request.path)):
             with suppress(InputError):
                 elf = Elf.open(path)
-                if elf.arch is self._core.arch and wanted.build_id in (None, elf.build_id):
-                    return wanted._replace(image=bytes(elf.data)), elf
-        return wanted, None
+                if elf.arch is self._core.arch and request.build_id in (None, elf.build_id):
+                    return request._replace(image=bytes(elf.data)), elf
+        return request, None
 
-    def _map_file(self, wanted: FileRequest, elf: Elf, bias: int, link: Link | None) -> None:
-        if wanted.build_id or is_what_was_loaded(self._core, elf, bias, link):
+    def _map_file(self, request: FileRequest, elf: Elf, bias: int, link: LinkMapEntry | None) -> None:
+        if request.build_id or matches_loaded_data(self._core, elf, bias, link):
             for segment in elf.loads:
                 if segment.flags & PF_X:
-                    self._map(segment.address + bias, segment.memory_size, segment.offset, wanted)
+                    self._map(segment.address + bias, segment.memory_size, segment.offset, request)
         else:
             # A mapping from beyond a file's end holds none of its code, and counts as a mismatch.
-            inside = link.dynamic if link else self._core.auxiliary.get(AT_ENTRY, 0)
-            self._map_absent_file(wanted, -len(elf.data), inside)
+            inside = link.dynamic if link else self._core.auxv.get(AT_ENTRY, 0)
+            self._map_absent_file(request, -len(elf.data), inside)
 
-    def _map_absent_file(self, wanted: FileRequest, base: int, inside: int) -> None:
+    def _map_absent_file(self, request: FileRequest, base: int, inside: int) -> None:
         """Code comes before data, so it is the nearest at or below an address `inside` the file."""
         below = [segment for segment in self._code if base <= segment.address <= inside]
         if below:
-            self._map(below[-1].address, below[-1].memory_size, below[-1].address - base, wanted)
+            self._map(below[-1].address, below[-1].memory_size, below[-1].address - base, request)
 
     def _build_id_at(self, address: int | None) -> str | None:
         return loaded_build_id(self._core.read_up_to(address, HEADER_BYTES)) if address else None
 
-    def _map(self, start: int, size: int, offset: int, wanted: FileRequest) -> None:
-        if 0 <= start < start + size < _TOP and offset < _TOP:
-            self.space.map(start, start + size, offset, wanted.path, wanted.build_id, wanted.image)
+    def _map(self, start: int, size: int, offset: int, request: FileRequest) -> None:
+        if 0 <= start < start + size < _ADDRESS_LIMIT and offset < _ADDRESS_LIMIT:
+            self.space.map(start, start + size, offset, request.path, request.build_id, request.image)
 
 
 def _read_program(path: str, core: CoreFile) -> bytes:

@@ -9,12 +9,12 @@ from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.errors import checked_path, optional_path
 from pydwfl.live.core.file import CoreFile
 from pydwfl.live.core.maps import CoreMap
-from pydwfl.live.target import Inferior, no_stack
+from pydwfl.live.target import Target, no_stack
 from pydwfl.model import Stack
 from pydwfl.unwind.unwinder import UnwinderOptions
 
 
-class Core(Inferior):
+class Core(Target):
     """A dumped process, as `open_core` gives it."""
 
     def __init__(self, path: Path, executable: Path | None, **options: Unpack[UnwinderOptions]) -> None:

@@ -11,9 +11,10 @@ from pydwfl.live.loaded import ANONYMOUS
 from pydwfl.live.process.maps import ProcessMap, foreign_root
 from pydwfl.live.process.permission import Privileges
 from pydwfl.live.process.procfs import ProcessFolder
-from pydwfl.live.process.tracer import STACK_BYTES, Extras, ThreadCopy, Tracer
-from pydwfl.live.target import Inferior, no_stack
+from pydwfl.live.process.tracer import Extras, ThreadCopy, Tracer
+from pydwfl.live.target import Target, no_stack
 from pydwfl.model import Stack, decode_text
+from pydwfl.native.ptrace import STACK_BYTES
 from pydwfl.unwind.space import AddressSpace
 from pydwfl.unwind.unwinder import UnwinderOptions
 
@@ -21,7 +22,7 @@ _MOST_TRIES = 4
 _EXTRA_BYTES = 16 << 20
 
 
-class Process(Inferior):
+class Process(Target):
     """A running process, as `attach` gives it. Between calls it is neither stopped nor traced."""
 
     def __init__(self, pid: int, **options: Unpack[UnwinderOptions]) -> None:
@@ -79,7 +80,7 @@ class Process(Inferior):
                 if stacks[tid].end == "truncated":
                     needed[tid] = extras[tid]
                     stacks[tid] = self._unwinder.unwind(space, copy.registers, copy)
-                if stacks[tid].end == "truncated" and (more := self._range_around(copy.lacked)):
+                if stacks[tid].end == "truncated" and (more := self._range_around(copy.last_miss)):
                     pending[tid] = (*extras[tid], more)[1 - _MOST_TRIES :]
             if not pending:
                 break
@@ -95,7 +96,7 @@ class Process(Inferior):
             self._map.refresh()
             after = self._map.code
             changed = set() if after is before else before.keys() ^ after.keys()
-            # Generated code is let off, since a JIT never settles.
+            # Changes to generated code are ignored, since a JIT never stops making them.
             if all((before.get(region) or after[region]).path == ANONYMOUS for region in changed):
                 return self._map.space, copies
         space = space.copy()
@@ -114,9 +115,9 @@ class Process(Inferior):
         try:
             yield
         except PermissionError:
-            raise self._tracer.denial(self._folder.living_thread()) from None
+            raise self._tracer.permission_error(self._folder.living_thread()) from None
         except OSError as error:
-            if error.errno is None:  # not the system's: a signal handler's TimeoutError, say
+            if error.errno is None:  # a signal handler raised it, as with a TimeoutError
                 raise
             raise InputError(f"cannot read /proc/{self.pid}: {error.strerror}") from None
 

@@ -1,4 +1,4 @@
-"""Follows what a running process has mapped, and gets at the very files that it mapped."""
+"""Follows what a running process has mapped, and finds the exact files that it mapped."""
 
 import os
 import re
@@ -22,13 +22,13 @@ _MOST_READINGS = 100
 _LARGEST_IMAGE = 1 << 30
 
 
-class _Version(NamedTuple):
+class _FileVersion(NamedTuple):
     inode: int
     modified: int
 
 
 def foreign_root(tid: int) -> str | None:
-    """The way into a thread's file system, or None if it sees the same files as we do."""
+    """The path to a thread's root folder, or None if it sees the same files as we do."""
     try:
         same = [os.path.samefile(f"/proc/{tid}/{name}", f"/proc/self/{name}") for name in ("root", "ns/mnt")]
     except (FileNotFoundError, ProcessLookupError):  # it has just ended, or the kernel has no namespaces
@@ -48,7 +48,7 @@ class ProcessMap:
         self._tid = folder.pid
         self._text = b""
         self._code_lines: list[bytes] = []
-        self._first_versions: dict[str, _Version | None] = {}
+        self._first_versions: dict[str, _FileVersion | None] = {}
         self.code: dict[Region, FileRequest] = {}
         self.space = AddressSpace()
         self.generated = JitFunctions(folder.own_pid(), JitSearchPath(Folder(root) if root else HOST))
@@ -73,7 +73,7 @@ class ProcessMap:
         executable = f"/proc/{self._tid}/exe"
         try:
             # From the reader's point of view, which is also that of the paths in the maps.
-            jail = os.readlink(f"/proc/{self._tid}/root").rstrip("/")
+            chroot = os.readlink(f"/proc/{self._tid}/root").rstrip("/")
             arch = Elf.open(executable).arch
         except (FileNotFoundError, ProcessLookupError):
             return False
@@ -88,47 +88,49 @@ class ProcessMap:
         regions = parse_maps(self._text)
         for region in regions:
             if "x" in region.permissions:
-                code[region] = wanted = self.code.get(region) or self._identify(region, regions, jail)
-                space.map(region.start, region.end, region.offset, wanted.path, wanted.build_id, wanted.image)
+                code[region] = request = self.code.get(region) or self._identify(region, regions, chroot)
+                space.map(
+                    region.start, region.end, region.offset, request.path, request.build_id, request.image
+                )
         self.code, self.space = code, space
         return True
 
-    def _identify(self, region: Region, regions: list[Region], jail: str) -> FileRequest:
+    def _identify(self, region: Region, regions: list[Region], chroot: str) -> FileRequest:
         if region.path == "[vdso]":
             return FileRequest(region.path, None, self._read(region) or None)
         if not region.path.startswith("/"):
             return FileRequest(
                 region.path if re.fullmatch(r"\[(?!heap|stack)\w+]", region.path) else ANONYMOUS
             )
-        path = region.path[len(jail) :] if region.path.startswith(jail + "/") else region.path
+        path = region.path[len(chroot) :] if region.path.startswith(chroot + "/") else region.path
         if is_jitdump(path):
             self.generated.add_dump(path)
             return FileRequest(ANONYMOUS)
         parts = _parts_of_file(regions, region)
         start_of_file = b"" if parts[0].offset else self._read(parts[0], HEADER_BYTES)
-        wanted = FileRequest(path, loaded_build_id(start_of_file))
+        request = FileRequest(path, loaded_build_id(start_of_file))
         version = _version(self._root + path)
         # Without a build id files are cached by path, so a second one at the same path needs its own image.
-        is_distinct = wanted.build_id or self._first_versions.setdefault(path, version) == version
+        is_distinct = request.build_id or self._first_versions.setdefault(path, version) == version
         if is_distinct and version and version.inode == region.inode:
-            return wanted
+            return request
         # Overlay file systems number a file in two ways, and an upgrade may bring back the same build.
         with suppress(InputError):
             former = self._root + path.removesuffix(DELETED)
-            if wanted.build_id and Elf.open(former).build_id == wanted.build_id:
-                return wanted
+            if request.build_id and Elf.open(former).build_id == request.build_id:
+                return request
         if not start_of_file.startswith(MAGIC):
             return FileRequest(ANONYMOUS)  # shared memory, or a JIT's scratch file
-        return wanted._replace(image=self._image(region, parts, wanted))
+        return request._replace(image=self._image(region, parts, request))
 
-    def _image(self, region: Region, parts: list[Region], wanted: FileRequest) -> bytes | None:
+    def _image(self, region: Region, parts: list[Region], request: FileRequest) -> bytes | None:
         """The bytes of a file that is no longer at its path; None if the finder has it elsewhere."""
         # Only root may follow the first of these links.
         for link in f"map_files/{region.start:x}-{region.end:x}", "exe":
             with suppress(OSError, InputError):
-                if os.readlink(place := f"/proc/{self._tid}/{link}") == region.path:
-                    return _read_file(place)
-        if wanted.build_id and self._finder.find(wanted, [self.arch]).binary:
+                if os.readlink(link_path := f"/proc/{self._tid}/{link}") == region.path:
+                    return _read_file(link_path)
+        if request.build_id and self._finder.find(request, [self.arch]).binary:
             return None
         return self._rebuilt_from_memory(parts)
 
@@ -152,12 +154,12 @@ def _parts_of_file(regions: list[Region], code: Region) -> list[Region]:
     return [part for part in parts if part.start >= max(starts, default=0)]
 
 
-def _version(path: str) -> _Version | None:
+def _version(path: str) -> _FileVersion | None:
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return _Version(status.st_ino, status.st_mtime_ns)
+    return _FileVersion(status.st_ino, status.st_mtime_ns)
 
 
 def _read_file(path: str) -> bytes:

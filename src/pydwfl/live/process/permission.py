@@ -10,7 +10,7 @@ _AS_ROOT = "run this as root (sudo)"
 
 
 class Privileges(NamedTuple):
-    """Ours."""
+    """What this process may trace."""
 
     uid: int
     gid: int

@@ -1,1 +1,70 @@
-"""Stops threads, and copies their registers and stacks."""
+"""Stops threads, copies their registers and memory, and resumes them, in one call into C."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydwfl.native import ffi, lib
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import Array, pd_traced_thread
+
+STACK_BYTES = 128 * 1024
+"""How much of each stack is copied, from SP up."""
+
+_new_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
+
+
+class StackLayout(NamedTuple):
+    """How to find a stack, given the general register set."""
+
+    sp_index: int
+    word_size: int
+    red_zone: int
+
+
+class CopiedThread(NamedTuple):
+    register_set: bytes
+    spans: list[tuple[int, memoryview]]
+    """The address and bytes of each piece of memory, the top of the stack first."""
+
+
+def copy_threads(
+    extras: Mapping[int, Sequence[range]], layout: StackLayout, timeout: float, *, from_own_thread: bool
+) -> dict[int, CopiedThread | int]:
+    """Each thread's copy or errno, given the addresses to copy besides the top of its stack.
+
+    The errno is ESRCH for a thread that has ended, and EINPROGRESS for one that did not stop within `timeout`
+    seconds. With `from_own_thread` the tracer is a thread of this process, and stops one thread at a time.
+    Raises OSError if the tracer cannot be started.
+    """
+    threads = ffi.new("pd_traced_thread[]", len(extras))
+    buffers: list[list[Array[int]]] = []
+    kept_alive = []
+    for thread, (tid, ranges) in zip(threads, extras.items(), strict=True):
+        ranges = [range(STACK_BYTES), *ranges]
+        buffers.append([_new_uncleared("uint8_t[]", len(addresses)) for addresses in ranges])
+        fields = [(r.start, len(r), data) for r, data in zip(ranges, buffers[-1], strict=True)]
+        kept_alive.append(spans := ffi.new("pd_copied_span[]", fields))
+        thread.tid, thread.spans, thread.span_count = tid, spans, len(spans)
+    if from_own_thread:
+        run, groups = lib.pd_trace_from_thread, [(threads + index, 1) for index in range(len(threads))]
+    else:
+        run, groups = lib.pd_trace_from_process, [(threads, len(threads))]
+    for group in groups:
+        if error := run(ffi.new("pd_trace *", (*group, *layout, timeout))):
+            raise OSError(error, os.strerror(error))
+    return {
+        thread.tid: thread.error or _copied(thread, data)
+        for thread, data in zip(threads, buffers, strict=True)
+    }
+
+
+def _copied(thread: pd_traced_thread, buffers: list[Array[int]]) -> CopiedThread:
+    spans = [
+        (thread.spans[index].address, memoryview(ffi.buffer(data, thread.spans[index].size)))
+        for index, data in enumerate(buffers)
+    ]
+    return CopiedThread(ffi.buffer(thread.registers, thread.register_bytes)[:], spans)

@@ -67,13 +67,13 @@ static int copy_stopped(const pd_trace *trace, pd_traced_thread *thread)
 /* Only looks: an exit status stays for the thread's parent to collect. */
 static bool has_ended(pid_t tid)
 {
-    siginfo_t news = {0};
-    if (waitid(P_PID, (id_t)tid, &news, WEXITED | WNOHANG | WNOWAIT | __WALL | __WNOTHREAD) != 0)
+    siginfo_t info = {0};
+    if (waitid(P_PID, (id_t)tid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL | __WNOTHREAD) != 0)
         return true;
-    return news.si_pid != 0 && news.si_code != CLD_TRAPPED && news.si_code != CLD_STOPPED;
+    return info.si_pid != 0 && info.si_code != CLD_TRAPPED && info.si_code != CLD_STOPPED;
 }
 
-/* Gives the thread's `error`. A stop is not learnt from wait, whose news another thread may take first. */
+/* Gives the thread's `error`. A stop is not learnt from wait, whose report another thread may take first. */
 static int copy_and_resume_if_stopped(const pd_trace *trace, pd_traced_thread *thread)
 {
     siginfo_t stop;
@@ -81,8 +81,8 @@ static int copy_and_resume_if_stopped(const pd_trace *trace, pd_traced_thread *t
         return has_ended(thread->tid) ? ESRCH : EINPROGRESS;
     int error = copy_stopped(trace, thread);
     /* It may have stopped for a signal on its way, which would be lost unless handed back. */
-    intptr_t due = stop.si_code >> 8 == INTERRUPT_EVENT ? 0 : stop.si_signo;
-    ptrace(PTRACE_DETACH, thread->tid, NULL, (void *)due);
+    intptr_t pending_signal = stop.si_code >> 8 == INTERRUPT_EVENT ? 0 : stop.si_signo;
+    ptrace(PTRACE_DETACH, thread->tid, NULL, (void *)pending_signal);
     return error;
 }
 
@@ -96,7 +96,7 @@ static void interrupt(pd_traced_thread *thread)
 /* All threads are interrupted before any is resumed, so the copies show a single moment. */
 static void collect(const pd_trace *trace)
 {
-    double deadline = seconds_now() + trace->patience;
+    double deadline = seconds_now() + trace->timeout;
     for (long nap = 1000;; nap = nap < LONGEST_NAP_NS ? 2 * nap : nap) {
         bool is_late = seconds_now() > deadline, is_done = true;
         for (size_t i = 0; i < trace->thread_count; i++) {

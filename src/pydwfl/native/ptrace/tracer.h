@@ -28,7 +28,7 @@ typedef struct {
     size_t thread_count;
     size_t sp_index, word_size; /* where SP is in the register set */
     size_t red_zone;
-    double patience; /* how many seconds the threads have to stop */
+    double timeout; /* how many seconds the threads have to stop */
 } pd_trace;
 
 /* The tracer is a short-lived task of its own, because only the tracer's end releases a thread that
