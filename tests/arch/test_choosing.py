@@ -15,7 +15,7 @@ NO_REGISTERS, ABI_32, ABI_64 = range(3)
 
 
 def test_the_names_are_the_documented_ones():
-    assert {cpu.name for cpu in arch.ARCHES} == set(CONTRACT.split())
+    assert {cpu.name for cpu in arch.every()} == set(CONTRACT.split())
     assert all(arch.named(name)[0].name == name for name in CONTRACT.split())
 
 

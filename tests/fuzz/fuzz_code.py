@@ -14,7 +14,7 @@ import time
 import traceback
 from pathlib import Path
 
-from pydwfl.arch import ARCHES
+from pydwfl.arch import every
 from pydwfl.arch.compiled import compiled
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.elf.file import Elf
@@ -50,7 +50,7 @@ def mutant(elf, chance):
     if chance.random() < 0.2:
         data[chance.randrange(24, 256)] = chance.randrange(256)  # the entry point or a program header
     if chance.random() < 0.3:
-        alike = [a for a in ARCHES if (a.address_size, a.byte_order) == (elf.address_size, elf.byte_order)]
+        alike = [a for a in every() if (a.address_size, a.byte_order) == (elf.address_size, elf.byte_order)]
         arch = chance.choice(alike)
         elf.layout("H").pack_into(data, 18, arch.elf_machine)
         elf.layout("I").pack_into(data, 24 + 3 * elf.address_size, arch.elf_flags)

@@ -2,11 +2,11 @@
 
 import random
 from collections import Counter
-from importlib import import_module
 
 from elftools.dwarf.callframe import FDE, RegisterRule
 from elftools.elf.elffile import ELFFile
 
+from pydwfl.arch.decoder import decoder_class
 from pydwfl.arch.instruction import Flow
 from pydwfl.arch.rule import CFA, Value
 from pydwfl.binaries.symbols.binary import Binary
@@ -62,7 +62,7 @@ def compare(binary, tables):
 
 def reader_of(binary):
     arch = binary.elf.arch
-    return import_module(f"pydwfl.arch.{arch.code_reader}.decoder").CodeReader(arch, CodeImage(binary))
+    return decoder_class(arch)(arch, CodeImage(binary))
 
 
 def _places(binary, tables):

@@ -3,7 +3,7 @@
 from collections import deque
 from functools import cached_property
 
-from pydwfl.analysis.control import Control
+from pydwfl.analysis.control_flow import ControlFlow
 from pydwfl.arch.instruction import RETURN_ADDRESS, Flow
 from pydwfl.arch.machine import Machine, Term
 from pydwfl.arch.rule import CFA, Rule, Value
@@ -18,7 +18,7 @@ class _ContradictionError(Exception):
 class FunctionFrames:
     """What holds on every path from the entry to an instruction. Switch tables are not followed."""
 
-    def __init__(self, control: Control, entry: int, extent: range, *, is_guess: bool) -> None:
+    def __init__(self, control: ControlFlow, entry: int, extent: range, *, is_guess: bool) -> None:
         self._control = control
         self._arch = arch = control.arch
         self._extent = extent
@@ -54,11 +54,11 @@ class FunctionFrames:
     @cached_property
     def aligns_its_calls(self) -> bool:
         """It does not seem to if the entry that we took lies further into the function."""
-        reader = self._control.reader
-        calls = (state for address, state in self._states.items() if reader.at(address).flow is Flow.CALL)
+        decoder = self._control.decoder
+        calls = (state for address, state in self._states.items() if decoder.at(address).flow is Flow.CALL)
         in_doubt = (state for state in calls if not self._has_frame_record(state))
         pointers = filter(None, (state.registers.get(self._arch.sp) for state in in_doubt))
-        return all((offset - self._pushed_by_call) % reader.frame_alignment == 0 for _, offset in pointers)
+        return all((offset - self._pushed_by_call) % decoder.frame_alignment == 0 for _, offset in pointers)
 
     def _has_frame_record(self, machine: Machine) -> bool:
         """A frame pointer that was pushed first and points there bears the entry out: V8 aligns no calls."""
@@ -69,7 +69,7 @@ class FunctionFrames:
 
     def _resume(self, call: int) -> None:
         """Calls are passed last, so that real branches get first say on the code that follows them."""
-        instruction = self._control.reader.at(call)
+        instruction = self._control.decoder.at(call)
         machine = self._states[call].after(instruction.effects).keeping(self._control.kept_by_calls)
         following, sp = call + instruction.size, self._arch.sp
         known = self._states.get(following)
@@ -94,7 +94,7 @@ class FunctionFrames:
         return any(value[0] == self._arch.sp for _, value in shared)
 
     def _spread(self, address: int, machine: Machine) -> None:
-        states, at, pending = self._states, self._control.reader.at, [(address, machine)]
+        states, at, pending = self._states, self._control.decoder.at, [(address, machine)]
         while pending:
             address, machine = pending.pop()
             while address in self._extent:
@@ -136,12 +136,12 @@ class FunctionFrames:
     def rule(self, address: int, *, in_call: bool = False) -> Rule | None:
         """Before the instruction at an address, or `in_call` while the call there is under way."""
         if in_call:  # read backwards from its return address, a call may have lost a prefix
-            address = self._call_ending_at.get(address + self._control.reader.at(address).size, address)
+            address = self._call_ending_at.get(address + self._control.decoder.at(address).size, address)
         machine, arch = self._states.get(address), self._arch
         if machine is None:
             return None
         if in_call:
-            effects = self._control.reader.at(address).effects
+            effects = self._control.decoder.at(address).effects
             machine = machine.after(effects).keeping(self._control.kept_by_calls)
         offsets = {r: offset for r, (base, offset) in machine.registers.items() if base == arch.sp}
         # The frame pointer goes first, since it stays right when a callee pops its own arguments.

@@ -13,11 +13,11 @@ _LONGEST_CALL = 8
 _LONGEST_HOOK, _LONGEST_GAP, _LONGEST_EXIT = 8, 24, 256  # instructions
 
 
-class Handlers:
+class HandlerInstallers:
     """Only to be asked about functions whose CFI saves the registers that a handler is given."""
 
-    def __init__(self, reader: Decoder) -> None:
-        self._reader = reader
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = decoder
         self._found: dict[int, set[int]] = {}
 
     def is_installing(self, pc: int) -> bool:
@@ -25,30 +25,30 @@ class Handlers:
         middle = pc - pc % _CHUNK
         for chunk in (middle - _CHUNK, middle, middle + _CHUNK):
             if chunk not in self._found:
-                self._found[chunk] = self._search(chunk, self._reader.image.code_around(pc))
+                self._found[chunk] = self._search(chunk, self._decoder.image.code_around(pc))
             if pc in self._found[chunk]:
                 return True
         return False
 
     def _search(self, chunk: int, code: range) -> set[int]:
         area = range(max(chunk, code.start), min(chunk + _CHUNK + _LONGEST_CALL, code.stop))
-        at, found = self._reader.at, set[int]()
-        for call in self._reader.possible_calls(area) if area else ():
+        at, found = self._decoder.at, set[int]()
+        for call in self._decoder.possible_calls(area) if area else ():
             following = call + at(call).size
             if at(call).flow is Flow.CALL and self._leads_to_hook(following):
-                found.update(self._reader.reachable([following], _LONGEST_EXIT, passes_calls=True))
+                found.update(self._decoder.reachable([following], _LONGEST_EXIT, passes_calls=True))
         return found
 
     def _leads_to_hook(self, address: int) -> bool:
-        code = map(self._reader.at, self._reader.reachable([address], _LONGEST_GAP))
+        code = map(self._decoder.at, self._decoder.reachable([address], _LONGEST_GAP))
         return any(each.flow is Flow.CALL and self._is_empty(each.target) for each in code)
 
     def _is_empty(self, function: int | None) -> bool:
         """It may still build a frame record."""
         if function is None:
             return False
-        arch = self._reader.arch
-        code = [self._reader.at(each) for each in self._reader.reachable([function], _LONGEST_HOOK)]
+        arch = self._decoder.arch
+        code = [self._decoder.at(each) for each in self._decoder.reachable([function], _LONGEST_HOOK)]
         written = {e.register for each in code for e in each.effects if e.action is not Action.STORE}
         is_straight = code[-1].flow is Flow.RETURN and all(each.flow is Flow.NEXT for each in code[:-1])
         return is_straight and written <= {ZERO, arch.sp, arch.frame_pointer, arch.lr}

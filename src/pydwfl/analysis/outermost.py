@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from pydwfl.analysis.control import Control
+from pydwfl.analysis.control_flow import ControlFlow
 from pydwfl.arch.instruction import Flow, Instruction
 
 _ENTRY_REACH = 1024
@@ -18,18 +18,18 @@ class _Clone(NamedTuple):
     child: frozenset[int] = frozenset()
 
 
-class Outermost:
+class OutermostCode:
     """Addresses here are plain ones, and stand for any byte of an instruction."""
 
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: ControlFlow) -> None:
         self._control = control
-        self._reader = control.reader
+        self._decoder = control.decoder
         self._mask = control.arch.pc_mask
-        self._marks = list(self._reader.clone_marks())
+        self._marks = list(self._decoder.clone_marks())
         self._clones: dict[int, _Clone] = {}
 
     def holds(self, address: int) -> bool:
-        entry = self._reader.image.entry
+        entry = self._decoder.image.entry
         is_near_entry = entry is not None and 0 <= address - (entry & self._mask) < _ENTRY_REACH
         if is_near_entry and address in self._entry_code:
             return True
@@ -40,12 +40,12 @@ class Outermost:
         return any(address in clone.shared for clone in self._clones_before(address))
 
     def _bytes_of(self, addresses: list[int]) -> frozenset[int]:
-        at = self._reader.at
+        at = self._decoder.at
         return frozenset((a & self._mask) + n for a in addresses for n in range(max(at(a).size, 1)))
 
     @cached_property
     def _entry_code(self) -> frozenset[int]:
-        entry = self._reader.image.entry
+        entry = self._decoder.image.entry
         assert entry is not None
         code: list[int] = []
         starts = [entry]
@@ -54,20 +54,20 @@ class Outermost:
             return address not in code and self._is_by_entry(address, entry)
 
         while starts:
-            stretch = self._reader.reachable([starts.pop()], _MAX_STRETCH, is_new)
-            if any(self._reader.at(address).flow is Flow.RETURN for address in stretch):
+            stretch = self._decoder.reachable([starts.pop()], _MAX_STRETCH, is_new)
+            if any(self._decoder.at(address).flow is Flow.RETURN for address in stretch):
                 # Some linkers make a library's first function its entry.
-                return self._bytes_of(code if self._reader.image.is_program else [])
+                return self._bytes_of(code if self._decoder.image.is_program else [])
             code += stretch
             starts += [
-                address + self._reader.at(address).size for address in stretch if self._goes_on(address)
+                address + self._decoder.at(address).size for address in stretch if self._goes_on(address)
             ]
         return self._bytes_of(code)
 
     def _goes_on(self, address: int) -> bool:
         """Past a call or a system call. Without a symbol to set bounds, the latter is taken for exit."""
-        instruction = self._reader.at(address)
-        following = self._reader.image.function_at((address & self._mask) + instruction.size)
+        instruction = self._decoder.at(address)
+        following = self._decoder.image.function_at((address & self._mask) + instruction.size)
         if instruction.flow is Flow.SYSCALL:
             return following is not None
         if instruction.flow is not Flow.CALL:
@@ -75,21 +75,21 @@ class Outermost:
         if following is not None:
             return following.name == _LINKER_ENTRY_PART or self._control.resumes(address)
         # A program's entry code ends with its first real call, and any function may come next.
-        may_go_on = not self._reader.image.is_program or self._is_short_leaf(instruction.target)
+        may_go_on = not self._decoder.image.is_program or self._is_short_leaf(instruction.target)
         return may_go_on and self._control.resumes(address)
 
     def _is_short_leaf(self, function: int | None) -> bool:
         code = self._reachable([] if function is None else [function])
-        return {self._reader.at(address).flow for address in code} == {Flow.NEXT, Flow.RETURN}
+        return {self._decoder.at(address).flow for address in code} == {Flow.NEXT, Flow.RETURN}
 
     def _is_by_entry(self, address: int, entry: int) -> bool:
-        function = self._reader.image.function_at(address & self._mask)
+        function = self._decoder.image.function_at(address & self._mask)
         is_another = function and function.start > entry and function.name != _LINKER_ENTRY_PART
         return 0 <= address - entry < _ENTRY_REACH and not is_another
 
     def _clones_before(self, address: int) -> list[_Clone]:
-        start = max(address - _CLONE_REACH, self._reader.image.code_around(address).start)
-        code = self._reader.image.read(start, address + 4 - start)
+        start = max(address - _CLONE_REACH, self._decoder.image.code_around(address).start)
+        code = self._decoder.image.read(start, address + 4 - start)
         clones = []
         for mark, mode in self._marks:
             if (position := code.rfind(mark)) >= 0:
@@ -101,7 +101,7 @@ class Outermost:
 
     def _read_clone(self, mark: int) -> _Clone:
         """After the system call comes a branch, one side of which only calls a pointer and exits."""
-        at = self._reader.at
+        at = self._decoder.at
         calls = [address for address in self._reachable([mark]) if at(address).flow is Flow.SYSCALL]
         after = [address + at(address).size for address in calls]
         branches = [address for address in self._reachable(after) if at(address).conditional]
@@ -113,7 +113,7 @@ class Outermost:
         return _Clone()
 
     def _child(self, start: int) -> list[int]:
-        at = self._reader.at
+        at = self._decoder.at
         to_call = self._reachable([start])
         if (
             any(at(address).conditional for address in to_call)
@@ -127,11 +127,11 @@ class Outermost:
 
     def _only_exits(self, stretch: list[int]) -> bool:
         """It runs straight to a call, or each path ends in a system call, of which a CPU may have two."""
-        code = [self._reader.at(address) for address in stretch]
+        code = [self._decoder.at(address) for address in stretch]
         if not any(instruction.conditional for instruction in code):
             return code[-1].flow in (Flow.SYSCALL, Flow.CALL)
         ends = {each.flow for each in code if each.flow is not Flow.JUMP or each.target is None}
         return ends - {Flow.NEXT} == {Flow.SYSCALL} and len(code) < _MAX_STRETCH
 
     def _reachable(self, starts: list[int]) -> list[int]:
-        return self._reader.reachable(starts, _MAX_STRETCH)
+        return self._decoder.reachable(starts, _MAX_STRETCH)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from pydwfl.analysis.control import Control
+from pydwfl.analysis.control_flow import ControlFlow
 from pydwfl.analysis.from_entry import FunctionFrames
 from pydwfl.analysis.starts import Starts
 from pydwfl.analysis.to_return import KnownRules, Search
@@ -16,10 +16,10 @@ _MAX_SKIPPED = 64
 _MAX_FUNCTION = 1 << 16
 
 
-class Analysis:
-    def __init__(self, control: Control) -> None:
+class RuleFinder:
+    def __init__(self, control: ControlFlow) -> None:
         self._control = control
-        self._reader = control.reader
+        self._decoder = control.decoder
         self._arch = control.arch
         self._starts = Starts(control)
         self._functions: dict[int, FunctionFrames] = {}
@@ -28,22 +28,19 @@ class Analysis:
         self._table_rules: dict[int, Rule | None] = {}
 
     def rule_at_return_address(self, pc: int) -> Rule | None:
-        call = self._reader.call_before(pc)
-        if call is None or self._reader.lends_its_frame(call):
+        call = self._decoder.call_before(pc)
+        if call is None or self._decoder.lends_its_frame(call):
             return None
-        if self._reader.calls_millicode(call):  # the step from millicode undoes what that did
+        if self._decoder.calls_millicode(call):  # the step from millicode undoes what that did
             return self.rule_at_instruction(call)
         return self._table_rule(call) or self._labelled(self._derive(call, in_call=True), call)
 
     def rule_at_instruction(self, pc: int) -> Rule | None:
         address = self._with_mode(pc)
-        if address is None or not self._reader.is_settled(address):
+        if address is None or not self._decoder.is_settled(address):
             return None
-        if self._arch.millicode_lr is not None:
-            from pydwfl.arch.riscv import millicode  # few CPUs have any
-
-            if millicode.run_from(self._reader, address):
-                return self._labelled(millicode.rule_at(self._reader, address), address)
+        if self._decoder.is_millicode(address):
+            return self._labelled(self._decoder.millicode_rule(address), address)
         proven = self._prove(address)
         if proven and (proven.cfa.base == self._arch.sp or not proven.clobbered):
             return self._labelled(proven, address)
@@ -52,19 +49,19 @@ class Analysis:
     def rules_by_returns(self, pc: int) -> Iterator[Rule]:
         """What each plain return proves that is reached without a call."""
         address = self._with_mode(pc)
-        if address is not None and self._reader.is_settled(address):
+        if address is not None and self._decoder.is_settled(address):
             for rule in Search(self._control, _no_rule, None, is_strict=True).rules(address):
                 yield rule._replace(checked=True)
 
     def _with_mode(self, pc: int) -> int | None:
-        candidates = self._reader.modes(pc)
+        candidates = self._decoder.modes(pc)
         if len(candidates) == 1:
             return candidates[0]
         for function in self._functions_before(max(candidates)):
             for address in candidates:
                 if address in function:
                     return address
-        return self._reader.usual_mode(pc)
+        return self._decoder.usual_mode(pc)
 
     def _prove(self, address: int) -> Rule | None:
         """By a path without calls. Neighbouring instructions mostly share the one search."""
@@ -80,7 +77,7 @@ class Analysis:
         """The next instruction that may shape the frame or loop, and the registers written on the way."""
         sp, frame_pointer, written = self._arch.sp, self._arch.frame_pointer, set()
         for _ in range(_MAX_SKIPPED):
-            size, effects, flow, target, conditional, _ = self._reader.at(address)
+            size, effects, flow, target, conditional, _ = self._decoder.at(address)
             if flow is not Flow.NEXT and not (flow is Flow.JUMP and conditional and (target or 0) > address):
                 break
             for action, register, base, _ in effects:
@@ -108,7 +105,7 @@ class Analysis:
 
     def _search_past_calls(self, address: int, known: KnownRules, in_call: bool) -> Rule | None:
         rule = self._search(address, known, passes_calls=True)
-        if rule and in_call and (effects := self._reader.at(address).effects):
+        if rule and in_call and (effects := self._decoder.at(address).effects):
             # A delay slot has run by the time of the call, so a rule from before it must not rest on it.
             used = {rule.cfa.base, rule.return_address.base}
             return None if any(effect.register in used for effect in effects) else rule
@@ -120,12 +117,12 @@ class Analysis:
     def _functions_before(self, address: int) -> Iterator[FunctionFrames]:
         """The functions that may hold an address, from the cheapest and surest to the least so."""
         plain = address & self._arch.pc_mask
-        if self._reader.image.is_stub(plain):
+        if self._decoder.image.is_stub(plain):
             return
-        if symbol := self._reader.image.function_at(plain):
+        if symbol := self._decoder.image.function_at(plain):
             if ".cold" not in symbol.name:  # that is entered by a jump, with the frame already built
                 extent = range(symbol.start, symbol.start + symbol.size)
-                yield self._function(self._reader.modes(symbol.start)[-1], extent)
+                yield self._function(self._decoder.modes(symbol.start)[-1], extent)
             return
         yield self._function(self._starts.called_before(address, _NEAR) or 0)
         by_prologue = map(self._function, islice(self._starts.prologues_before(address), _MAX_PROLOGUES))
@@ -140,17 +137,17 @@ class Analysis:
 
     def _table_rule(self, address: int) -> Rule | None:
         """Tables are only sure to hold during calls, and an entry may run on over code that had none."""
-        if self._reader.at(address).flow is not Flow.CALL:
+        if self._decoder.at(address).flow is not Flow.CALL:
             return None
         if address not in self._table_rules:
-            entry = self._reader.table_rule(address)
+            entry = self._decoder.table_rule(address)
             self._table_rules[address] = entry[0] if entry and self._describes(*entry, address) else None
         return self._table_rules[address]
 
     def _describes(self, rule: Rule, start: int, call: int) -> bool:
         if not rule.return_address.load:
             return False
-        symbol = self._reader.image.function_at(call & self._arch.pc_mask)
+        symbol = self._decoder.image.function_at(call & self._arch.pc_mask)
         if symbol and symbol.start == start:
             return True
         if _agree(rule, self._search(call, _no_rule, passes_calls=True)):
@@ -161,7 +158,7 @@ class Analysis:
     def _labelled(self, rule: Rule | None, address: int) -> Rule | None:
         if rule is None:
             return None
-        if self._reader.table_rule(address) and not self._reader.image.is_stub(address):
+        if self._decoder.table_rule(address) and not self._decoder.image.is_stub(address):
             via = "exidx"
         else:
             via = "frame-pointer" if rule.cfa.base in self._arch.callee_saved else "stub"

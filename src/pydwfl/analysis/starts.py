@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from pydwfl.analysis.control import Control
+from pydwfl.analysis.control_flow import ControlFlow
 from pydwfl.arch.instruction import Action, Flow, Instruction
 
 _CHUNK = 1 << 13  # code is searched for calls in pieces of this size
@@ -12,23 +12,23 @@ _LONGEST_PROLOGUE = 24  # instructions before the one that allocates the frame
 
 
 class Starts:
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: ControlFlow) -> None:
         self._control = control
-        self._reader = control.reader
+        self._decoder = control.decoder
         self._arch = control.arch
         self._searched: set[int] = set()
         self._called: list[int] = []
 
     def called_before(self, address: int, reach: int) -> int | None:
         """The nearest function at or below an address that is called from within `reach` bytes of it."""
-        code = self._reader.image.code_around(address & self._arch.pc_mask)
+        code = self._decoder.image.code_around(address & self._arch.pc_mask)
         low, high = max(address - reach, code.start), min(address + reach, code.stop)
         found: set[int] = set()
         for chunk in range(low - low % _CHUNK, high, _CHUNK):
             start = max(chunk, code.start)
             if start not in self._searched:
                 self._searched.add(start)
-                found.update(self._reader.call_targets(range(start, min(chunk + _CHUNK, code.stop))))
+                found.update(self._decoder.call_targets(range(start, min(chunk + _CHUNK, code.stop))))
         if found:
             self._called = sorted(found.union(self._called))
         index = bisect_right(self._called, address)
@@ -37,27 +37,27 @@ class Starts:
     def prologues_before(self, address: int) -> Iterator[int]:
         """Nearest first. They lead to the functions that are only called through pointers."""
         if self._arch.lr is None:
-            start = max(address - _PATTERN_REACH, self._reader.image.code_around(address).start)
-            yield from reversed(self._reader.prologues(range(start, address + 4)))
+            start = max(address - _PATTERN_REACH, self._decoder.image.code_around(address).start)
+            yield from reversed(self._decoder.prologues(range(start, address + 4)))
             return
-        for candidate in range(address, address - _PROLOGUE_REACH, -self._reader.alignment):
-            if self._reader.at(candidate).lowers(self._arch.sp) and (run := self._run_up_to(candidate)):
-                start = next(each for each in run if self._builds_frame(self._reader.at(each)))
+        for candidate in range(address, address - _PROLOGUE_REACH, -self._decoder.alignment):
+            if self._decoder.at(candidate).lowers(self._arch.sp) and (run := self._run_up_to(candidate)):
+                start = next(each for each in run if self._builds_frame(self._decoder.at(each)))
                 if self._control.needs_link_register(start):
                     yield start
 
     def _run_up_to(self, last: int) -> list[int]:
         """The straight run of instructions that ends with one; none if that is only part of another."""
-        reader = self._reader
+        decoder = self._decoder
         address = last - 4 * _LONGEST_PROLOGUE
         run: list[int] = []
         while address < last:
-            instruction = reader.at(address)
-            if reader.is_constant(address):
+            instruction = decoder.at(address)
+            if decoder.is_constant(address):
                 address, run = address + 4, []
                 continue
             run = [*run, address] if instruction.flow is Flow.NEXT or instruction.conditional else []
-            address += instruction.size or reader.alignment
+            address += instruction.size or decoder.alignment
         return [*run, last] if address == last else []
 
     def _builds_frame(self, instruction: Instruction) -> bool:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from pydwfl.analysis.control import Control
+from pydwfl.analysis.control_flow import ControlFlow
 from pydwfl.arch.instruction import RETURN_ADDRESS, Flow, move
 from pydwfl.arch.machine import Machine, Term, as_value
 from pydwfl.arch.rule import CFA, Rule, Value
@@ -22,12 +22,12 @@ class Search:
     """
 
     def __init__(
-        self, control: Control, known: KnownRules, dead_ends: set[int] | None, *, is_strict: bool = False
+        self, control: ControlFlow, known: KnownRules, dead_ends: set[int] | None, *, is_strict: bool = False
     ) -> None:
         """It passes calls if given `dead_ends`: the calls that have led nowhere, which it adds to.
 
         A strict search passes no system call either, and counts no exit but a plain return. It tries
-        the first case of a switch, if the reader knows that.
+        the first case of a switch, if the decoder knows that.
         """
         self._is_strict = is_strict
         self._control = control
@@ -60,14 +60,14 @@ class Search:
             sp_at[address] = machine.registers.get(sp)
             if known := self._known(address):
                 return self._rule(_apply(known, machine, sp), machine, at_call)
-            instruction = control.reader.at(address)
+            instruction = control.decoder.at(address)
             size, effects, flow, target, conditional, if_taken = instruction
             machine = machine.after(effects)
             if flow is Flow.NEXT:
                 address += size
                 continue
             if flow is Flow.JUMP and target is None and self._is_strict:
-                target = control.reader.first_case(address)
+                target = control.decoder.first_case(address)
             if flow is Flow.JUMP and target is not None:
                 taken = machine.after(if_taken)
                 if not conditional or target <= address:
@@ -82,7 +82,7 @@ class Search:
                     self._paths.append(
                         (address + size, machine.keeping(control.kept_by_calls), at_call or machine)
                     )
-            elif self._is_strict and (flow is not Flow.RETURN or control.reader.pops_arguments(address)):
+            elif self._is_strict and (flow is not Flow.RETURN or control.decoder.pops_arguments(address)):
                 return None
             elif instruction.leaves or flow is Flow.JUMP:
                 final = self._tail_call(machine) if flow is Flow.JUMP else machine.after(if_taken)
@@ -160,7 +160,7 @@ class Search:
         if self._sp_varies or not 0 <= cfa.offset < _MAX_FRAME:
             return False
         sp = at_call and at_call.registers.get(arch.sp)
-        return not sp or (cfa.offset - sp[1]) % self._control.reader.frame_alignment == 0
+        return not sp or (cfa.offset - sp[1]) % self._control.decoder.frame_alignment == 0
 
 
 def _apply(rule: Rule, machine: Machine, sp: int) -> Machine:

@@ -44,10 +44,10 @@ class CompiledArch:
                 "handler_registers": self.mask(arch.handler_registers),
                 "handler_hint": arch.handler_hint,
                 "doubted_frame_size": arch.doubted_frame_size,
-                "pop_count": len(arch.pops),
+                "pop_count": len(arch.stack_adjustments),
                 "pops": [
                     (_as_loaded(pop.code), _as_loaded(pop.mask), pop.size, self.slot(pop.register))
-                    for pop in arch.pops
+                    for pop in arch.stack_adjustments
                 ],
                 **{flag: getattr(arch, flag) for flag in _FLAGS},
             },

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import STOP, Flow, Instruction
+from pydwfl.arch.registry import cpu_module
 from pydwfl.arch.rule import Rule
 from pydwfl.model import ByteOrder
 
@@ -165,8 +166,13 @@ class Decoder(ABC):
         """Such a call is decoded as all that its callee does."""
         return False
 
-    def leaves_millicode(self, address: int) -> bool:
+    def is_millicode(self, address: int) -> bool:
+        """Whether the instruction is in a helper that a prologue calls to build its frame."""
         return False
+
+    def millicode_rule(self, address: int) -> Rule | None:
+        """The step from such a helper to its caller, as that was at the call."""
+        return None
 
     def prologues(self, area: range) -> list[int]:
         """Likely ones, for a CPU that has no link register whose saving would give them away."""
@@ -209,3 +215,9 @@ class Decoder(ABC):
     def call_candidate(self, address: int) -> Instruction:
         """Decodes a match of `direct_call`, which need not be the start of an instruction."""
         return self.decode(address)
+
+
+def decoder_class(arch: Arch) -> type[Decoder]:
+    """Imports the CPU's decoder."""
+    found: type[Decoder] = cpu_module(arch.folder, "decoder").DECODER
+    return found

@@ -41,6 +41,8 @@ class Arch(NamedTuple):
     """perf's indexes for the PC; the first that was sampled and is not zero counts."""
     perf_masks: tuple[int, ...]
     """The register masks that perf asks for by default."""
+    perf_names: str
+    """What perf calls the registers, in the order of its indexes, separated by spaces."""
 
     status_registers: tuple[int | None, ...]
     """What each word of the general register set (NT_PRSTATUS) holds, or None if it is of no interest."""
@@ -49,10 +51,10 @@ class Arch(NamedTuple):
 
     signal_frames: tuple[SignalFrame, ...]
     """Those that are hardest to mistake come first."""
-    code_reader: str
-    """The module of `pydwfl.arch.code` that understands this CPU's instructions."""
+    folder: str
+    """The CPU's folder in `pydwfl.arch`."""
 
-    spellings: str = ""
+    aliases: str = ""
     """A regular expression for the other names that uname and Debian have for it."""
     elf_flags: int = 0
     """The bits of e_flags that tell it from another ABI of the same machine and class."""
@@ -89,8 +91,23 @@ class Arch(NamedTuple):
     """Where those are callee-saved anyway, one more that it saves and few functions do, tracked or not."""
     doubted_frame_size: int = 0
     """Up to this size, a frame may be one of assembly code whose CFI has lost count of its pushes."""
-    pops: tuple[StackAdjustment, ...] = ()
+    stack_adjustments: tuple[StackAdjustment, ...] = ()
     """Those that CFI may take no note of: GCC's and LLVM's take several steps for one, or omit epilogues."""
+
+    plt_alignment: int | None = None
+    """The alignment of PLT stubs; None if the folder's `plt.py` cannot decode them."""
+    plt_symbol: str | None = None
+    """A regular expression for a linker's name for a stub. Its one group is the function called."""
+    stub_sections: tuple[str, ...] = ()
+    """The sections that hold a linker's stubs, besides those of the PLT."""
+    function_descriptors: str | None = None
+    """The section that function symbols point into, in an ABI where they do not point at code."""
+    python_trampolines: tuple[bytes, ...] = ()
+    """The code through which CPython's builds call each Python function under `-X perf`."""
+
+    def python_trampoline(self, size: int) -> bytes | None:
+        """A perf map gives a trampoline's size but not its code. No two builds have the same size."""
+        return next((code for code in self.python_trampolines if len(code) == size), None)
 
     @property
     def status_offset(self) -> int:
@@ -115,12 +132,17 @@ def numbered(prefix: str, numbers: Iterable[int]) -> dict[str, int]:
     return {f"{prefix}{number}": number for number in numbers}
 
 
+def name_run(prefix: str, first: int, last: int) -> str:
+    """Consecutive register names, such as "r0 r1 r2"."""
+    return " ".join(f"{prefix}{number}" for number in range(first, last + 1))
+
+
 def unused(count: int) -> tuple[None, ...]:
     """Slots in a register set that a walk does not need."""
     return (None,) * count
 
 
-def pops(
+def adjustments(
     byte_order: ByteOrder, *masked: tuple[int, int], size: int = 4, register: int | None = None
 ) -> tuple[StackAdjustment, ...]:
     """From pairs of an instruction and its mask."""

@@ -1,55 +1,58 @@
-"""The PLT stubs that GNU ld, lld and mold write for each CPU, and the GOT slots they jump through."""
+"""The PLT stubs that GNU ld, lld and mold write, and the GOT slots that they jump through."""
 
 import re
-from functools import cache
-from importlib import import_module
+from collections.abc import Callable
+from typing import NamedTuple
 
 from pydwfl.arch.descriptor import Arch
-from pydwfl.arch.stubs import Code, Jump, StubDecoder
+from pydwfl.arch.registry import cpu_module
 
-# Not POWER or MIPS: their stubs find the slot through a register that may differ within one file.
-_DECODERS = {
-    "x86_64": "x86",
-    "x32": "x86",
-    "i386": "x86",
-    "aarch64": "aarch64",
-    "arm": "arm",
-    "riscv32": "riscv",
-    "riscv64": "riscv",
-    "s390x": "s390",
-    "loongarch64": "loongarch",
-}
 _LONGEST_STUB = 32
-# On POWER the stubs lie among the functions, and GNU ld and lld give each a symbol.
-_STUB_SYMBOL = r"(?:[0-9a-f]{8}\.plt_(?:call|call32|pic32)\.|__plt_)([^@]+)"
 
 
-def target_of_symbol(symbol: str) -> str | None:
-    """The function that a stub leads to, if this is a linker's name for one."""
-    match = re.match(_STUB_SYMBOL, symbol) if "plt_" in symbol else None
-    return match[1] if match else None
+class Code(NamedTuple):
+    """Bytes of a PLT section, and the addresses that its stubs may count from."""
+
+    data: bytes | memoryview
+    address: int
+    plt_got: int | None
+    """The address that DT_PLTGOT gives."""
+    got: int | None
+    """The address of the .got section."""
+
+    def words(self) -> list[int]:
+        """The little-endian 32-bit instructions, then zeros so that a decoder may look ahead."""
+        return [int.from_bytes(self.data[at : at + 4], "little") for at in range(0, _LONGEST_STUB, 4)]
 
 
-@cache
-def _decoder(name: str) -> StubDecoder:
-    decoder: StubDecoder = import_module(f"pydwfl.arch.{_DECODERS[name]}.plt")
-    return decoder
+class Jump(NamedTuple):
+    """A decoded stub: where it lies, and the address of the GOT slot that it jumps through."""
+
+    start: int
+    size: int
+    slot: int
+
+
+def with_stub_names(arch: Arch | None, symbols: list[str]) -> list[str]:
+    """Returns the symbols, with each name that a linker made up for a stub changed to `function@plt`."""
+    if arch is None or arch.plt_symbol is None:
+        return symbols
+    match = re.compile(arch.plt_symbol).match
+    return [f"{stub[1]}@plt" if (stub := match(symbol)) else symbol for symbol in symbols]
 
 
 def jump_at(arch: Arch, code: Code, address: int) -> Jump | None:
     """The stub that covers an address, if it has a known form."""
-    if arch.name not in _DECODERS:
+    alignment = arch.plt_alignment
+    if alignment is None:
         return None
-    decoder = _decoder(arch.name)
+    decode: Callable[[Arch, Code], Jump | None] = cpu_module(arch.folder, "plt").decode
     offset = address - code.address
-    last = offset - offset % decoder.ALIGNMENT
+    last = offset - offset % alignment
     # Earliest first, since a stub without its optional prefix is a stub too.
-    for first in range(max(0, last + decoder.ALIGNMENT - _LONGEST_STUB), last + 1, decoder.ALIGNMENT):
+    for first in range(max(0, last + alignment - _LONGEST_STUB), last + 1, alignment):
         window = Code(bytes(code.data[first : first + _LONGEST_STUB]), code.address + first, *code[2:])
-        jump = decoder.decode(arch, window)
+        jump = decode(arch, window)
         if jump and offset < first + jump.size:
             return jump._replace(slot=jump.slot % (1 << 8 * arch.address_size))
     return None
-
-
-__all__ = ["Code", "jump_at", "target_of_symbol"]

@@ -5,9 +5,10 @@ import stat
 import struct
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple, Self, TypeAlias
 
-from pydwfl import arch
+from pydwfl.arch import Arch, of_elf
 from pydwfl.errors import InputError
 from pydwfl.model import ByteOrder
 from pydwfl.native import enough_memory
@@ -189,7 +190,6 @@ class Elf:
         self.type, self.machine, self.entry, table, self._section_table, self.flags, count, *self._counts = (
             self.layout("16xHH4xWWWI4xH2xHH").unpack_from(self.data)
         )
-        self.arch = arch.of_elf(self.machine, self.address_size, self.byte_order, self.flags)
         if count == _EXTENDED:
             count = self._table(self._section_table, 1, "IIWWWWIIWW")[0][7]
         if self.address_size == 8:
@@ -198,6 +198,11 @@ class Elf:
             rows = [(r[0], r[5], *r[1:5], r[6]) for r in self._table(table, count, "III4xIIII")]
         self.segments = [Segment(*row) for row in rows]
         self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
+
+    @cached_property
+    def arch(self) -> Arch | None:
+        """None for a CPU that pydwfl does not know."""
+        return of_elf(self.machine, self.address_size, self.byte_order, self.flags)
 
     def layout(self, fields: str) -> struct.Struct:
         """A struct in this file's byte order, with W for an address-sized word."""
@@ -268,6 +273,12 @@ class Elf:
         """The first section of that name that has contents, all of them within the file."""
         return self._sections_by_name.get(name)
 
+    @property
+    def function_descriptors(self) -> Section | None:
+        """The section that function symbols point into, in an ABI where they do not point at code."""
+        name = self.arch.function_descriptors if self.arch else None
+        return self.section(name) if name else None
+
     def has_section(self, name: str) -> bool:
         """Under that name, or under the one that older tools give it when compressed."""
         return bool(self.section(name) or self.section(name.replace(".debug_", ".zdebug_")))
@@ -288,16 +299,21 @@ class Elf:
 
     def symbols(self) -> Iterator[SymbolEntry]:
         """The entries of .symtab, slowly: this is not for naming addresses in bulk."""
-        table = self.section(".symtab")
+        names, rows = self.symbol_rows(self.section(".symtab"))
+        for start, info, section, value, size in rows:
+            yield SymbolEntry(_string_at(names, start), info & 0xF, section, value, size)
+
+    def symbol_rows(self, table: Section | None) -> tuple[bytes, Iterable[tuple[int, ...]]]:
+        """A symbol table's strings, and each entry's name offset, info, section, value and size."""
         if table is None or table.link >= len(self.sections):
-            return
+            return b"", ()
         strings = self.sections[table.link]
-        names, rows = self.slice(strings.offset, strings.size), self.slice(table.offset, table.size)
         is_wide = self.address_size == 8
         layout = self.layout("IBxHWW" if is_wide else "IWWBxH")
-        for start, *row in layout.iter_unpack(rows[: len(rows) - len(rows) % layout.size]):
-            info, section, value, size = row if is_wide else row[2:] + row[:2]
-            yield SymbolEntry(_string_at(names, start), info & 0xF, section, value, size)
+        data = self.slice(table.offset, table.size)
+        rows = layout.iter_unpack(data[: len(data) - len(data) % layout.size])
+        names = self.slice(strings.offset, strings.size)
+        return names, rows if is_wide else map(itemgetter(0, 3, 4, 1, 2), rows)
 
     def symbol_value(self, name: str) -> int | None:
         """Each call scans .symtab."""

@@ -148,7 +148,7 @@ class Batcher:
             return
         arches = self._possible_arches(thread.abi, event.user_register_mask)
         if not arches and self._stream.machine is None:
-            arches = tuple(filter(None, [self.walker.arch_of_files(mappings, arch.ARCHES)]))
+            arches = tuple(filter(None, [self.walker.arch_of_files(mappings, arch.every())]))
         elif len(arches) > 1 and thread.abi and not (self._stream.machine or self._stream.elf_machine):
             arches = tuple(sorted(arches, key=partial(self._doubts, event.user_register_mask, mappings)))
         target = self.walker.target(mappings, arches)

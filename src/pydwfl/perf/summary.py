@@ -77,7 +77,7 @@ def summarise(
 
 def unreached_files(batcher: Batcher, walker: Walker) -> list[FileUse]:
     reached = {module.wanted for module in walker.sites.modules}
-    arches = tuple(batcher.arches) or arch.ARCHES
+    arches = tuple(batcher.arches) or arch.every()
     return [
         _file_use(wanted, walker.finder.find(wanted, arches), 0)
         for wanted in batcher.tasks.sources

@@ -1,5 +1,6 @@
 """The processes and threads of a recording, as they are at the record being read."""
 
+from pydwfl.arch import COMPAT_VDSOS
 from pydwfl.binaries.files.finder import FileRequest
 from pydwfl.binaries.jit.formats import is_jitdump
 from pydwfl.binaries.jit.functions import JitFunctions
@@ -11,7 +12,6 @@ from pydwfl.unwind.modules import is_anonymous
 from pydwfl.unwind.space import FileRequests, Mappings
 
 _IDLE_TID = 0
-_COMPAT_VDSOS = ("[vdso32]", "[vdsox32]")
 
 
 class Tasks:
@@ -74,5 +74,5 @@ class Tasks:
         if record.path != "[vdso]":
             return self._build_ids.get(record.path)
         # Every vDSO is mapped as "[vdso]", but the table of ids tells a 32-bit task's apart.
-        names = [*(_COMPAT_VDSOS if record.start < 1 << 32 else ()), record.path]
+        names = [*(COMPAT_VDSOS if record.start < 1 << 32 else ()), record.path]
         return next(filter(None, map(self._build_ids.get, names)), None) or self._host.vdso_build_id(record)

@@ -5,7 +5,6 @@ import sys
 from typing import Any
 
 from pydwfl import arch
-from pydwfl.arch.perf_names import perf_register_names
 from pydwfl.native.untyped import lib
 from pydwfl.perf.format.events import Event
 from pydwfl.perf.format.fields import CounterReading, SampledRegisters, sample_fields
@@ -96,7 +95,7 @@ class EventFields:
     def _registers(self, registers: SampledRegisters) -> str:
         stream, mask = self._stream, self.event.interrupt_register_mask
         arches = arch.of_recording(stream.machine, stream.elf_machine, stream.byte_order, 0, mask)
-        names = perf_register_names(arches[0]) if arches else {}
+        names = dict(enumerate(arches[0].perf_names.split())) if arches else {}
         return "".join(f"{names.get(i, 'unknown'):>5}:{value:#x} " for i, value in registers.values.items())
 
 

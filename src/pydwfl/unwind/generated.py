@@ -1,7 +1,6 @@
 """Anonymous executable memory, where JIT compilers put their code."""
 
 from pydwfl.arch import Arch
-from pydwfl.arch.python_trampolines import python_trampoline
 from pydwfl.binaries.files.finder import FileRequest, Finder
 from pydwfl.binaries.jit.formats import PYTHON_PREFIX, JitFunction
 from pydwfl.binaries.jit.functions import JitFunctions, jit_location
@@ -45,7 +44,7 @@ class GeneratedCode(CodeModule):
         code, eh_frame = function.code, function.eh_frame
         if function.name.startswith(PYTHON_PREFIX):
             # CPython writes one fixed CFI whatever its trampoline's shape, so the instructions know better.
-            code, eh_frame = code or python_trampoline(self._arch, function.size) or b"", b""
+            code, eh_frame = code or self._arch.python_trampoline(function.size) or b"", b""
         key = self._arch, code, eh_frame
         if key not in self._files:
             self._files[key] = self._wrap(*key) if code else None

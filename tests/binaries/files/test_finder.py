@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pydwfl import Error
-from pydwfl.arch import ARCHES
+from pydwfl.arch import every
 from pydwfl.binaries.files.finder import FileRequest, Finder
 
 from support import run
@@ -248,9 +248,9 @@ def test_this_process_lends_its_vdso_only_by_id(tmp_path):
         image = os.pread(memory.fileno(), end - start, start)
     own_id = run("readelf", "-n", put(tmp_path / "vdso", image)).split("Build ID: ")[1].split()[0]
     finder = Finder(buildid_dir=tmp_path)
-    assert contents(finder.find(FileRequest("[vdso]", own_id), ARCHES).binary) == image
-    assert finder.find(FileRequest("[vdso]", ID), ARCHES).binary is None
-    assert finder.find(FileRequest("[vdso]"), ARCHES).binary is None
+    assert contents(finder.find(FileRequest("[vdso]", own_id), every()).binary) == image
+    assert finder.find(FileRequest("[vdso]", ID), every()).binary is None
+    assert finder.find(FileRequest("[vdso]"), every()).binary is None
 
 
 def test_a_vdso_from_the_cache_but_never_by_name(tmp_path):
@@ -276,10 +276,10 @@ def test_an_option_that_names_no_folder(tmp_path, option):
 
 _OPEN_MANY = """
 import sys
-from pydwfl.arch import ARCHES
+from pydwfl.arch import every
 from pydwfl.binaries.files.finder import Finder, FileRequest
 finder = Finder(search=[sys.argv[1]])
-binaries = {finder.find(FileRequest("/gone", f"{n + 1:040x}"), ARCHES).binary for n in range(3000)}
+binaries = {finder.find(FileRequest("/gone", f"{n + 1:040x}"), every()).binary for n in range(3000)}
 print(sum(bool(b.eh_frame and b.holder_of(".debug_info")) for b in binaries))
 """
 
@@ -297,8 +297,9 @@ def test_thousands_of_files_need_no_descriptors(tmp_path):
 def test_the_common_path_imports_nothing_heavy(tmp_path):
     script = (
         "import sys; before = set(sys.modules);"
-        "from pydwfl.binaries.files.finder import Finder, FileRequest; from pydwfl.arch import ARCHES;"
-        "Finder().find(FileRequest(sys.argv[1]), ARCHES).binary.debug_file; print(*set(sys.modules) - before)"
+        "from pydwfl.binaries.files.finder import Finder, FileRequest; from pydwfl.arch import every;"
+        "Finder().find(FileRequest(sys.argv[1]), every()).binary.debug_file;"
+        "print(*set(sys.modules) - before)"
     )
     imported = run(sys.executable, "-c", script, put(tmp_path / "a", library())).split()
     assert "pydwfl.binaries.files.finder" in imported

@@ -5,7 +5,6 @@ from elftools.elf.elffile import ELFFile
 
 import pydwfl
 from pydwfl import arch
-from pydwfl.arch.python_trampolines import python_trampoline
 from pydwfl.binaries.files.trees import Folder
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.binaries.jit.search_path import JitSearchPath
@@ -36,7 +35,7 @@ def test_every_instruction(tmp_path, name, shape):
         section = ELFFile(file).get_section_by_name("trampoline")
         symbols = section.elffile.get_section_by_name(".symtab")
         start, end = (symbols.get_symbol_by_name(n)[0]["st_value"] for n in ("generated", "generated_end"))
-        assert python_trampoline(arch.named(name)[0], end - start) == section.data()[: end - start]
+        assert arch.named(name)[0].python_trampoline(end - start) == section.data()[: end - start]
     (tmp_path / f"perf-{PID}.map").write_text(f"{start:x} {end - start:x} py::f:a.py\n")
     functions = JitFunctions(PID, JitSearchPath(Folder(str(tmp_path)), str(tmp_path)))
     pcs = set()

@@ -1,6 +1,6 @@
 """64-bit ARM."""
 
-from pydwfl.arch.descriptor import Arch, low_bits, numbered, pops, same_numbers, unused
+from pydwfl.arch.descriptor import Arch, adjustments, low_bits, name_run, numbered, same_numbers, unused
 from pydwfl.arch.signals import SIGINFO_SIZE, Candidate, SignalFrame, instructions, slots
 
 _VG = 46  # the SVE vector length, which CFA expressions multiply by
@@ -26,7 +26,7 @@ def _is_frame(frame: Candidate) -> bool:
     )
 
 
-_POPS = pops(
+_STACK_ADJUSTMENTS = adjustments(
     "little",
     (0x9100_03FF, 0xFF80_03FF),  # add sp, sp, #n
     (0x28C0_03E0, 0x3BE0_03E0),  # ldp a, b, [sp], #n
@@ -44,9 +44,17 @@ _SIGNAL_FRAME = SignalFrame(
     not_preserved=frozenset({_FP}),
 )
 
+_CALL_X3 = 0xA9BF7BFD, 0x910003FD, 0xD63F0060, 0xA8C17BFD  # stp x29,x30; mov x29,sp; blr x3; ldp x29,x30
+_RET, _BTI_C, _PACIASP, _AUTIASP = 0xD65F03C0, 0xD503245F, 0xD503233F, 0xD50323BF
+_PYTHON_TRAMPOLINES = tuple(
+    b"".join(word.to_bytes(4, "little") for word in (*landing_pad, *body, _RET))
+    for body in (_CALL_X3, (_PACIASP, *_CALL_X3, _AUTIASP))
+    for landing_pad in ((), (_BTI_C,))
+)
+
 AARCH64 = Arch(
     name="aarch64",
-    spellings="arm64",
+    aliases="arm64",
     byte_order="little",
     elf_machine=183,
     address_size=8,
@@ -65,8 +73,11 @@ AARCH64 = Arch(
     status_pc=32,
     signal_frames=(_SIGNAL_FRAME,),
     signs_return_addresses=True,
-    pops=_POPS,
-    code_reader="aarch64",
+    stack_adjustments=_STACK_ADJUSTMENTS,
+    perf_names=f"{name_run('x', 0, 29)} lr sp pc {'unknown ' * 13}vg",
+    plt_alignment=4,
+    python_trampolines=_PYTHON_TRAMPOLINES,
+    folder="aarch64",
 )
 
-ARCHES = (AARCH64, AARCH64._replace(spellings="aarch64_be", byte_order="big"))
+ARCHES = (AARCH64, AARCH64._replace(aliases="aarch64_be", byte_order="big"))

@@ -23,7 +23,7 @@ _LR, _SP = 30, 31
 _PLT_HEADER_PUSH = 0xA9BF7BF0  # stp x16, x30, [sp, #-16]!
 
 
-class CodeReader(Decoder):
+class AArch64Decoder(Decoder):
     direct_call = rb"...[\x94\x97]"
 
     def clone_marks(self) -> list[tuple[bytes, int]]:
@@ -164,3 +164,6 @@ def _single(word: int, base: int, is_vector: int) -> Effects:
     if is_whole and not is_vector and operation < 2:
         return (load if operation else store)(register, base, offset) + update
     return forget(register) + update if writes else update
+
+
+DECODER = AArch64Decoder

@@ -2,9 +2,7 @@
 
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import signed
-from pydwfl.arch.stubs import Code, Jump
-
-ALIGNMENT = 4
+from pydwfl.arch.plt import Code, Jump
 
 _BTI_C, _BR_X17, _NOP = 0xD503245F, 0xD61F0220, 0xD503201F
 

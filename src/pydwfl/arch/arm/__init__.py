@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pydwfl.arch.descriptor import Arch, low_bits, numbered, pops, same_numbers, unused
+from pydwfl.arch.descriptor import Arch, adjustments, low_bits, name_run, numbered, same_numbers, unused
 from pydwfl.arch.signals import (
     SIGINFO_SIZE,
     Candidate,
@@ -68,8 +68,8 @@ def _frames(*code_orders: ByteOrder) -> tuple[SignalFrame, ...]:
     )
 
 
-_POPS = (
-    *pops(
+_STACK_ADJUSTMENTS = (
+    *adjustments(
         "little",
         (0xE28D_D000, 0xFFFF_F000),  # add sp, sp, #n
         (0xE8BD_0000, 0xFFFF_8000),  # pop, but not of pc
@@ -77,18 +77,18 @@ _POPS = (
         (0x0D00_F10D, 0x8F00_FBEF),  # add.w sp, sp, #n
         (0x0D00_F20D, 0x8F00_FBFF),  # addw sp, sp, #n
     ),
-    *pops("little", (0xB000, 0xFF80), (0x4485, 0xFF87), size=2),  # add sp, #n; add sp, rn
+    *adjustments("little", (0xB000, 0xFF80), (0x4485, 0xFF87), size=2),  # add sp, #n; add sp, rn
     # The same sums on Thumb's frame pointer.
-    *pops("little", (0x0700_F107, 0x8F00_FBEF), (0x0700_F207, 0x8F00_FBFF), register=7),
-    *pops("little", (0x3700, 0xFF00), size=2, register=7),
+    *adjustments("little", (0x0700_F107, 0x8F00_FBEF), (0x0700_F207, 0x8F00_FBFF), register=7),
+    *adjustments("little", (0x3700, 0xFF00), size=2, register=7),
     # LLVM describes only the last step of a prologue: sub, sub.w and sub sp, #n.
-    *pops("little", (0xE24D_D000, 0xFFFF_F000), (0x0D00_F1AD, 0x8F00_FBEF), register=13),
-    *pops("little", (0xB080, 0xFF80), size=2, register=13),
+    *adjustments("little", (0xE24D_D000, 0xFFFF_F000), (0x0D00_F1AD, 0x8F00_FBEF), register=13),
+    *adjustments("little", (0xB080, 0xFF80), size=2, register=13),
 )
 
 ARM = Arch(
     name="arm",
-    spellings=r"armhf|armel|armv\d[a-z]*l|armv\d",
+    aliases=r"armhf|armel|armv\d[a-z]*l|armv\d",
     byte_order="little",
     elf_machine=40,
     address_size=4,
@@ -107,13 +107,13 @@ ARM = Arch(
     status_pc=15,
     signal_frames=_frames("little"),
     pc_mask=0xFFFF_FFFE,  # bit 0 selects Thumb
-    pops=_POPS,
-    code_reader="arm",
+    stack_adjustments=_STACK_ADJUSTMENTS,
+    perf_names=f"{name_run('r', 0, 10)} fp ip sp lr pc",
+    plt_alignment=4,
+    folder="arm",
 )
 
 # Instructions stay little-endian from ARMv6 on.
-ARMEB = ARM._replace(
-    spellings=r"armeb|armv\d[a-z]*b", byte_order="big", signal_frames=_frames("little", "big")
-)
+ARMEB = ARM._replace(aliases=r"armeb|armv\d[a-z]*b", byte_order="big", signal_frames=_frames("little", "big"))
 
 ARCHES = (ARM, ARMEB)

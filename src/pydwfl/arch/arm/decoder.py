@@ -56,7 +56,7 @@ _THUMB_PADDING = (0, 0xBF00, 0x46C0)
 _WIDE_PADDING = (0x8000F3AF, 0xE320F000, 0xE1A00000)
 
 
-class CodeReader(Decoder):
+class ArmDecoder(Decoder):
     """Big-endian programs for ARMv6 and later still have little-endian code. Older ones are not read."""
 
     call_sizes = (4, 2)
@@ -264,3 +264,6 @@ def _literal(address: int, load: bytes, mode: int) -> int:
     if mode == _THUMB and len(load) == 2:
         return (address + 4 & ~3) + 4 * load[0]
     return (address + (4 if mode == _THUMB else 8) & ~3) + (int.from_bytes(load[-2:], "little") & 0xFFF)
+
+
+DECODER = ArmDecoder

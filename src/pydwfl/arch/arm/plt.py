@@ -2,9 +2,7 @@
 
 from pydwfl.arch.arm.a32 import rotated_immediate
 from pydwfl.arch.descriptor import Arch
-from pydwfl.arch.stubs import Code, Jump
-
-ALIGNMENT = 4
+from pydwfl.arch.plt import Code, Jump
 
 _THUMB_BX_PC = 0x4778
 _ADD_IP_PC, _ADD_IP_IP, _LOAD_PC = 0xE28FC, 0xE28CC, 0xE5BCF  # each without its 12-bit operand

@@ -1,6 +1,6 @@
 """C-SKY, ABI version 2. libdw numbers the registers of no other."""
 
-from pydwfl.arch.descriptor import Arch, low_bits, numbered, unused
+from pydwfl.arch.descriptor import Arch, low_bits, name_run, numbered, unused
 from pydwfl.arch.signals import SIGINFO_SIZE, SignalFrame, hex_instructions, is_plain_rt_frame, slots
 
 _SP, _LR, _TLS = 14, 15, 31
@@ -39,7 +39,9 @@ CSKY = Arch(
     status_registers=_PT_REGS,
     status_pc=_PC,
     signal_frames=(_SIGNAL_FRAME,),
-    code_reader="csky",
+    perf_names=f"tls lr pc sr sp orig_a0 {name_run('a', 0, 3)} {name_run('regs', 0, 9)} "
+    f"{name_run('exregs', 0, 14)} hi lo",
+    folder="csky",
 )
 
 ARCHES = (CSKY,)

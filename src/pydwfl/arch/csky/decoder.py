@@ -7,7 +7,7 @@ _TRAP = 0xC0002020
 _WIDE_BRANCHES = frozenset({0xE820, 0xE840, 0xE860, 0xE900, 0xE920, 0xE940, 0xE960, 0xE980, 0xE9A0})
 
 
-class CodeReader(Decoder):
+class CskyDecoder(Decoder):
     call_sizes = (4, 2)
     alignment = 2
 
@@ -40,3 +40,6 @@ def _wide(address: int, first: int, second: int) -> Instruction:
         return Instruction(4, (), Flow.JUMP, address + 2 * signed(second, 16), conditional=kind != 0xE800)
     flows = {0xE8E0: Flow.CALL, 0xEAE0: Flow.CALL, 0xE8C0: Flow.JUMP, 0xEAC0: Flow.JUMP, 0xEBC0: Flow.RETURN}
     return Instruction(4, (), Flow.SYSCALL if first << 16 | second == _TRAP else flows.get(kind, Flow.NEXT))
+
+
+DECODER = CskyDecoder

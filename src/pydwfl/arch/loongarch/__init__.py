@@ -1,6 +1,6 @@
 """LoongArch."""
 
-from pydwfl.arch.descriptor import Arch, low_bits, numbered, pops, same_numbers, unused
+from pydwfl.arch.descriptor import Arch, adjustments, low_bits, name_run, numbered, same_numbers, unused
 from pydwfl.arch.signals import SignalFrame, instructions, is_plain_rt_frame, slots
 
 _RA = 1
@@ -21,7 +21,7 @@ _SIGNAL_FRAME = SignalFrame(
 
 LOONGARCH64 = Arch(
     name="loongarch64",
-    spellings="loong64|loongarch",
+    aliases="loong64|loongarch",
     byte_order="little",
     elf_machine=258,
     address_size=8,
@@ -40,8 +40,10 @@ LOONGARCH64 = Arch(
     status_registers=(*_GPRS, *unused(13)),
     status_pc=33,
     signal_frames=(_SIGNAL_FRAME,),
-    pops=pops("little", (0x02C0_0063, 0xFFE0_03FF)),  # addi.d sp, sp, n
-    code_reader="loongarch",
+    stack_adjustments=adjustments("little", (0x02C0_0063, 0xFFE0_03FF)),  # addi.d sp, sp, n
+    perf_names=f"PC {name_run('%r', 1, 31)}",
+    plt_alignment=16,
+    folder="loongarch",
 )
 
 ARCHES = (LOONGARCH64,)

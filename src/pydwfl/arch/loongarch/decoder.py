@@ -22,7 +22,7 @@ _JIRL, _B, _BL = 0x13, 0x14, 0x15
 _PCADDU18I = 0x0F
 
 
-class CodeReader(Decoder):
+class LoongArchDecoder(Decoder):
     direct_call = rb"...[\x54\x57]|\x21..[\x4c-\x4f]"
 
     def clone_marks(self) -> list[tuple[bytes, int]]:
@@ -89,3 +89,6 @@ def _writes_register(word: int) -> bool:
     if top >> 2 in (0x1C, 0x1D):  # vectors
         return (word >> 16 & 0xFBFB == 0x72EB and word >> 18 & 1 == 1) or word >> 16 & 0xFBFF == 0x72F3
     return top < 0x04 or 0x10 <= top <= 0x24
+
+
+DECODER = LoongArchDecoder

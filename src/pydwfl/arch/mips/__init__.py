@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from pydwfl.arch.descriptor import Arch, low_bits, numbered, same_numbers, unused
+from pydwfl.arch.descriptor import Arch, low_bits, name_run, numbered, same_numbers, unused
 from pydwfl.arch.signals import Candidate, SignalFrame, Trampoline, instructions, is_plain_rt_frame, slots
 from pydwfl.model import ByteOrder
 
@@ -55,7 +55,7 @@ def _abis(byte_order: ByteOrder) -> tuple[Arch, ...]:
     suffix = "el" if byte_order == "little" else "(eb)?"
     n64 = Arch(
         name="mips64",
-        spellings=f"mips64(r6)?{suffix}",
+        aliases=f"mips64(r6)?{suffix}",
         byte_order=byte_order,
         elf_machine=8,
         address_size=8,
@@ -76,18 +76,21 @@ def _abis(byte_order: ByteOrder) -> tuple[Arch, ...]:
         signal_frames=(_frame_64(5211, 192, byte_order),),
         pc_mask=low_bits(64) - 1,  # bit 0 selects microMIPS or MIPS16
         leaf_looks_outermost=True,
-        code_reader="mips",
+        perf_names=f"PC {name_run('$', 1, 31)}",
+        # The stubs are not decoded: they find their slot through a register that may differ within one file.
+        stub_sections=(".MIPS.stubs",),
+        folder="mips",
     )
     narrow = n64._replace(name="mips", address_size=4, pc_mask=low_bits(32) - 1)
     o32 = narrow._replace(
-        spellings=f"mips(r6)?{suffix}",
+        aliases=f"mips(r6)?{suffix}",
         word_size=4,
         status_registers=(*unused(6), *_GPRS, *unused(7)),
         status_pc=40,
         signal_frames=_frames_o32(byte_order),
     )
     n32 = narrow._replace(
-        spellings=f"mipsn32(r6)?{suffix}",
+        aliases=f"mipsn32(r6)?{suffix}",
         elf_flags=_EF_MIPS_ABI2,
         signal_frames=(_frame_64(6211, 176, byte_order),),
     )

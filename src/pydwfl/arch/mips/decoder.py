@@ -29,7 +29,7 @@ _WRITES_RT = frozenset(
 )
 
 
-class CodeReader(Decoder):
+class MipsDecoder(Decoder):
     call_sizes = (8,)
 
     def __init__(self, arch: Arch, image: Image) -> None:
@@ -121,3 +121,6 @@ class CodeReader(Decoder):
 
 def _register(field: int) -> int:
     return field & 31 or ZERO
+
+
+DECODER = MipsDecoder

@@ -1,6 +1,15 @@
 """POWER and PowerPC."""
 
-from pydwfl.arch.descriptor import Arch, StackAdjustment, low_bits, numbered, pops, same_numbers, unused
+from pydwfl.arch.descriptor import (
+    Arch,
+    StackAdjustment,
+    adjustments,
+    low_bits,
+    name_run,
+    numbered,
+    same_numbers,
+    unused,
+)
 from pydwfl.arch.signals import Candidate, SignalFrame, TrampolineInstruction, instructions, slots
 from pydwfl.model import ByteOrder
 
@@ -46,20 +55,22 @@ def _frame_32(call: int, pointer: int, saved: int) -> SignalFrame:
     return SignalFrame((trampoline,), slots(saved, 4, _PT_REGS), saved + 4 * _NIP, is_genuine)
 
 
-def _pops(byte_order: ByteOrder) -> tuple[StackAdjustment, ...]:
-    frees = pops(
+def _stack_adjustments(byte_order: ByteOrder) -> tuple[StackAdjustment, ...]:
+    frees = adjustments(
         byte_order,
         (_ADDI_R1, 0xFFFF_8000),
         (0x7C01_0378, 0xFC1F_07FF),  # mr r1, rN
         (0x8021_0000, 0x97FF_FFFF),  # ld or lwz r1, 0(r1)
     )
-    allocates = pops(byte_order, (0xF821_8001, 0xFFFF_8003), register=1)  # stdu, which LLVM describes early
+    allocates = adjustments(
+        byte_order, (0xF821_8001, 0xFFFF_8003), register=1
+    )  # stdu, which LLVM describes early
     return frees + allocates
 
 
 PPC64LE = Arch(
     name="ppc64le",
-    spellings="ppc64el|powerpc64le",
+    aliases="ppc64el|powerpc64le",
     byte_order="little",
     elf_machine=21,
     address_size=8,
@@ -80,21 +91,28 @@ PPC64LE = Arch(
     saves_below_sp=True,
     has_back_chain=True,
     zero_return_is_outermost=True,
-    pops=_pops("little"),
-    code_reader="powerpc",
+    stack_adjustments=_stack_adjustments("little"),
+    perf_names=f"{name_run('r', 0, 31)} nip msr orig_r3 ctr link xer ccr softe trap dar dsisr sier mmcra "
+    f"{name_run('mmcr', 0, 3)} sier2 sier3 {name_run('pmc', 1, 6)} sdar siar",
+    # The stubs are not decoded: they find their slot through a register that may differ within one file.
+    # They lie among the functions, and GNU ld and lld give each a symbol.
+    plt_symbol=r"(?:[0-9a-f]{8}\.plt_(?:call|call32|pic32)\.|__plt_)([^@]+)",
+    stub_sections=(".glink",),
+    function_descriptors=".opd",
+    folder="powerpc",
 )
 
 PPC64 = PPC64LE._replace(
     name="ppc64",
-    spellings="powerpc64",
+    aliases="powerpc64",
     byte_order="big",
     signal_frames=(_frame_64("big"),),
-    pops=_pops("big"),
+    stack_adjustments=_stack_adjustments("big"),
 )
 
 PPC = PPC64._replace(
     name="ppc",
-    spellings="powerpc|ppc32",
+    aliases="powerpc|ppc32",
     elf_machine=20,
     address_size=4,
     word_size=4,

@@ -36,7 +36,7 @@ _LOADS = frozenset(
 _UPDATES = frozenset({53, 55, 119, 181, 183, 247, 311, 373, 375, 439, 567, 631, 695, 759})
 
 
-class CodeReader(Decoder):
+class PowerPcDecoder(Decoder):
     def __init__(self, arch: Arch, image: Image) -> None:
         super().__init__(arch, image)
         self.byte_order = arch.byte_order
@@ -134,3 +134,6 @@ class CodeReader(Decoder):
 
 def _is_mtlr(word: int) -> bool:
     return word & 0xFC1FFFFF == 0x7C0803A6
+
+
+DECODER = PowerPcDecoder

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pydwfl.arch.descriptor import Arch, low_bits, numbered, pops, same_numbers
+from pydwfl.arch.descriptor import Arch, adjustments, low_bits, numbered, same_numbers
 from pydwfl.arch.signals import SIGINFO_SIZE, Candidate, SignalFrame, instructions, is_plain_rt_frame, slots
 
 _RA, _SP = 1, 2
@@ -30,11 +30,17 @@ def _frame(saved: int, word_size: int, is_genuine: Callable[[Candidate], bool]) 
     return SignalFrame((_TRAMPOLINE,), slots(saved, word_size, _USER_REGS), saved, is_genuine)
 
 
-_POPS = (
-    *pops("little", (0x0001_0113, 0x800F_FFFF)),  # addi sp, sp, n
-    *pops("little", (0x0101, 0xFF83), (0x6101, 0xFF83), size=2),  # c.addi, c.addi16sp
-    *pops("little", (0x0001_0133, 0xFE0F_FFFF), register=_SP),  # add sp, sp, rN
-    *pops("little", (0x9102, 0xFF83), size=2, register=_SP),
+_STACK_ADJUSTMENTS = (
+    *adjustments("little", (0x0001_0113, 0x800F_FFFF)),  # addi sp, sp, n
+    *adjustments("little", (0x0101, 0xFF83), (0x6101, 0xFF83), size=2),  # c.addi, c.addi16sp
+    *adjustments("little", (0x0001_0133, 0xFE0F_FFFF), register=_SP),  # add sp, sp, rN
+    *adjustments("little", (0x9102, 0xFF83), size=2, register=_SP),
+)
+
+# addi sp,sp,-16; sd ra,8(sp); jalr a3; ld ra,8(sp); addi sp,sp,16; ret: compressed, and not
+_PYTHON_TRAMPOLINES = (
+    bytes.fromhex("4111 06e4 8296 a260 4101 8280"),
+    bytes.fromhex("130101ff 23341100 e7800600 83308100 13010101 67800000"),
 )
 
 RISCV64 = Arch(
@@ -57,14 +63,18 @@ RISCV64 = Arch(
     status_registers=_USER_REGS,
     status_pc=0,
     signal_frames=(_frame(304, 8, _is_frame),),
-    pops=_POPS,
-    code_reader="riscv",
+    stack_adjustments=_STACK_ADJUSTMENTS,
+    perf_names=f"pc {_ABI_NAMES}",
+    plt_alignment=16,
+    python_trampolines=_PYTHON_TRAMPOLINES,
+    folder="riscv",
 )
 
 RISCV32 = RISCV64._replace(
     name="riscv32",
     address_size=4,
     word_size=4,
+    python_trampolines=(),
     perf_may_call_it_64_bit=True,
     signal_frames=(_frame(288, 4, _is_frame_32),),
 )

@@ -17,6 +17,7 @@ from pydwfl.arch.instruction import (
     subtract,
 )
 from pydwfl.arch.riscv import millicode
+from pydwfl.arch.rule import Rule
 
 _RA, _SP, _T0, _A0 = 1, 2, 5, 10
 _STACK_UNIT_BITS = 4  # the one shift that is followed: millicode counts what it frees in units of 16 bytes
@@ -34,7 +35,7 @@ _STORE_BITS = {4: (5, 4, 3, 2, 7, 6), 8: (5, 4, 3, 8, 7, 6)}
 _NEAR_BITS = {4: (5, 4, 3, None, None, None, 2, 6), 8: (5, 4, 3, None, None, None, 7, 6)}
 
 
-class CodeReader(Decoder):
+class RiscVDecoder(Decoder):
     call_sizes = (4, 2)
     alignment = 2
     direct_call = rb"\xef[\0\x10\x20\x30\x40\x50\x60\x70\x80\x90\xa0\xb0\xc0\xd0\xe0\xf0]|\xe7\x80"
@@ -45,8 +46,11 @@ class CodeReader(Decoder):
     def calls_millicode(self, address: int) -> bool:
         return self.number(address) & 0xFF7 == _T0 << 7 | 0x67  # jal or jalr
 
-    def leaves_millicode(self, address: int) -> bool:
-        return self.number(address, 2) == 0x8282 or self.number(address) == 0x0002_8067  # jr t0
+    def is_millicode(self, address: int) -> bool:
+        return bool(millicode.run_from(self, address))
+
+    def millicode_rule(self, address: int) -> Rule | None:
+        return millicode.rule_at(self, address)
 
     def call_before(self, return_address: int) -> int | None:
         call = return_address - 4
@@ -159,3 +163,6 @@ def _register(field: int) -> int:
 
 def _gather(half: int, places: tuple[int | None, ...]) -> int:
     return sum((half >> 12 - n & 1) << place for n, place in enumerate(places) if place is not None)
+
+
+DECODER = RiscVDecoder

@@ -8,18 +8,19 @@ from pydwfl.arch.instruction import Flow
 from pydwfl.arch.machine import Machine
 from pydwfl.arch.rule import Rule, Value
 
+_JR_T0, _C_JR_T0 = 0x0002_8067, 0x8282
 _LONGEST = 32  # instructions
 _REACH = 128  # bytes from an entry to the end of the tail that it shares
 
 
-def run_from(reader: Decoder, address: int) -> list[int]:
+def run_from(decoder: Decoder, address: int) -> list[int]:
     """The instructions up to and including millicode's return; none if this is other code."""
     run: list[int] = []
-    while len(run) < _LONGEST and not reader.calls_millicode(address):
+    while len(run) < _LONGEST and not decoder.calls_millicode(address):
         run.append(address)
-        if reader.leaves_millicode(address):
+        if decoder.number(address, 2) == _C_JR_T0 or decoder.number(address) == _JR_T0:
             return run
-        size, _, flow, target, conditional, _ = reader.at(address)
+        size, _, flow, target, conditional, _ = decoder.at(address)
         if flow is Flow.NEXT:
             address += size
         elif flow is Flow.JUMP and target is not None and not conditional:
@@ -29,25 +30,25 @@ def run_from(reader: Decoder, address: int) -> list[int]:
     return []
 
 
-def rule_at(reader: Decoder, address: int) -> Rule | None:
+def rule_at(decoder: Decoder, address: int) -> Rule | None:
     """The caller as it was at the call, if every entry that leads here has moved SP alike."""
-    arch = reader.arch
-    entries = range(address, address - _REACH, -reader.alignment)
-    runs = (run_from(reader, entry) for entry in entries if reader.at(entry).lowers(arch.sp))
-    sizes = {_allocated(reader, run[: run.index(address)]) for run in runs if address in run}
+    arch = decoder.arch
+    entries = range(address, address - _REACH, -decoder.alignment)
+    runs = (run_from(decoder, entry) for entry in entries if decoder.at(entry).lowers(arch.sp))
+    sizes = {_allocated(decoder, run[: run.index(address)]) for run in runs if address in run}
     if len(sizes) != 1 or (size := sizes.pop()) is None or arch.lr is None or arch.millicode_lr is None:
         return None
     # The caller has yet to save its own return address.
     return Rule("stub", Value(arch.sp, size), Value(arch.millicode_lr), ((arch.lr, Value(arch.lr)),))
 
 
-def _allocated(reader: Decoder, run: list[int]) -> int | None:
+def _allocated(decoder: Decoder, run: list[int]) -> int | None:
     """None also if a register that the caller needs has changed."""
-    arch = reader.arch
+    arch = decoder.arch
     needed = {*arch.callee_saved, *filter(None, (arch.lr, arch.millicode_lr))}
     machine = Machine.at_origin((arch.sp, *needed), reads_origin=False)
     for address in run:
-        machine = machine.after(reader.at(address).effects)
+        machine = machine.after(decoder.at(address).effects)
     sp = machine.registers.get(arch.sp)
     is_intact = all(machine.registers.get(register) == (register, 0) for register in needed)
     return -sp[1] if sp and sp[0] == arch.sp and is_intact else None

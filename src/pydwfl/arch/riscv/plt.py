@@ -2,9 +2,7 @@
 
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import signed
-from pydwfl.arch.stubs import Code, Jump
-
-ALIGNMENT = 16
+from pydwfl.arch.plt import Code, Jump
 
 
 def decode(arch: Arch, code: Code) -> Jump | None:

@@ -2,7 +2,16 @@
 
 from collections.abc import Callable
 
-from pydwfl.arch.descriptor import Arch, StackAdjustment, low_bits, numbered, pops, same_numbers, unused
+from pydwfl.arch.descriptor import (
+    Arch,
+    StackAdjustment,
+    adjustments,
+    low_bits,
+    name_run,
+    numbered,
+    same_numbers,
+    unused,
+)
 from pydwfl.arch.signals import Candidate, SignalFrame, instructions, slots
 
 _LR = 14
@@ -10,9 +19,9 @@ _SET_FOR_FAULTS = frozenset({6})  # a handler's fifth argument
 _PSW_AND_GPRS = (*unused(2), *range(16))
 _PROBLEM_STATE = 1 << 16  # in the PSW's first 32 bits; set for user code
 _SVC, _SIGRETURN, _RT_SIGRETURN = 0x0A00, 119, 173
-_POPS = (
+_STACK_ADJUSTMENTS = (
     StackAdjustment(6, b"\xeb\x0f", b"\xff\x0f"),  # lmg rN, r15
-    *pops("big", (0xA7FB_0000, 0xFFFF_8000)),  # aghi r15, n
+    *adjustments("big", (0xA7FB_0000, 0xFFFF_8000)),  # aghi r15, n
 )
 
 
@@ -63,8 +72,10 @@ S390X = Arch(
     status_pc=1,
     signal_frames=_frames(8, save_area=160, rt_psw=336),
     cfa_above_sp=160,
-    pops=_POPS,
-    code_reader="s390",
+    stack_adjustments=_STACK_ADJUSTMENTS,
+    perf_names=f"{name_run('R', 0, 15)} {name_run('FP', 0, 15)} MASK PC",
+    plt_alignment=16,
+    folder="s390",
 )
 
 S390 = S390X._replace(
@@ -74,6 +85,7 @@ S390 = S390X._replace(
     word_size=4,
     pc_mask=0x7FFF_FFFF,
     cfa_above_sp=96,
+    plt_alignment=None,
     status_registers=(*_PSW_AND_GPRS, *unused(17)),
     signal_frames=_frames(4, save_area=96, rt_psw=256),
 )

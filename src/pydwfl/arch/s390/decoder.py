@@ -49,7 +49,7 @@ _COMPARE_AND_JUMP = frozenset(
 )
 
 
-class CodeReader(Decoder):
+class S390Decoder(Decoder):
     call_sizes = (6, 2, 4)
     alignment = 2
     byte_order = "big"
@@ -144,3 +144,6 @@ def _written(opcode: int, first: int, second: int) -> tuple[int, ...]:
     if opcode >> 8 == 0xB2:
         return (first,) if opcode in (0xB222, 0xB24F, 0xB252) else ()
     return (first, first | 1) if opcode in _WRITES_PAIR else (first,)
+
+
+DECODER = S390Decoder

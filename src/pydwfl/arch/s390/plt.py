@@ -3,9 +3,7 @@
 import re
 
 from pydwfl.arch.descriptor import Arch
-from pydwfl.arch.stubs import Code, Jump
-
-ALIGNMENT = 16
+from pydwfl.arch.plt import Code, Jump
 
 _STUB = re.compile(
     rb"\xc0\x10(?P<halfwords>.{4})\xe3\x10\x10\x00\x00\x04"

@@ -1,6 +1,6 @@
 """x86-64, x32 and i386."""
 
-from pydwfl.arch.descriptor import Arch, low_bits, numbered, unused
+from pydwfl.arch.descriptor import Arch, low_bits, name_run, numbered, unused
 from pydwfl.arch.signals import Candidate, SignalFrame, TrampolineInstruction, hex_instructions, slots
 
 _NAMES_64 = ["rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"]
@@ -64,9 +64,23 @@ _OLD_FRAME_32 = SignalFrame(
     is_genuine=_is_old_frame_32,
 )
 
+_PERF_NAMES = " ".join(
+    [
+        f"AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS {name_run('R', 8, 15)}",
+        *["unknown"] * 8,
+        *(f"XMM{half // 2}" for half in range(32)),
+    ]
+)
+
+_ENDBR64 = bytes.fromhex("f30f1efa")
+_PYTHON_TRAMPOLINES = (
+    bytes.fromhex("4883ec08 ffd1 4883c408 c3"),  # sub $8,%rsp; call *%rcx; add $8,%rsp; ret
+    bytes.fromhex("55 4889e5 ffd1 5d c3"),  # push %rbp; mov %rsp,%rbp; call *%rcx; pop %rbp; ret
+)
+
 X86_64 = Arch(
     name="x86_64",
-    spellings="amd64|x86-64",
+    aliases="amd64|x86-64",
     byte_order="little",
     elf_machine=62,
     address_size=8,
@@ -84,17 +98,24 @@ X86_64 = Arch(
     status_pc=16,
     signal_frames=(_frame_64(15, saved=40),),
     red_zone=128,
+    python_trampolines=(*_PYTHON_TRAMPOLINES, *(_ENDBR64 + code for code in _PYTHON_TRAMPOLINES)),
     handler_registers=frozenset({0, 1}),
-    code_reader="x86",
+    perf_names=_PERF_NAMES,
+    plt_alignment=8,
+    folder="x86",
 )
 
 X32 = X86_64._replace(
-    name="x32", spellings="", address_size=4, signal_frames=(_frame_64(0x4000_0201, saved=24),)
+    name="x32",
+    aliases="",
+    address_size=4,
+    python_trampolines=(),
+    signal_frames=(_frame_64(0x4000_0201, saved=24),),
 )
 
 I386 = Arch(
     name="i386",
-    spellings="i[4-6]86|x86",
+    aliases="i[4-6]86|x86",
     byte_order="little",
     elf_machine=3,
     address_size=4,
@@ -113,7 +134,9 @@ I386 = Arch(
     signal_frames=(_RT_FRAME_32, _OLD_FRAME_32),
     handler_registers=frozenset({0, 2}),
     doubted_frame_size=28,  # a compiler rounds any frame with calls up to 16, 32, ...
-    code_reader="x86",
+    perf_names=_PERF_NAMES,
+    plt_alignment=8,
+    folder="x86",
 )
 
 ARCHES = (X86_64, X32, I386)

@@ -61,7 +61,7 @@ _FUNCTION_END = (
 )
 
 
-class CodeReader(Decoder):
+class X86Decoder(Decoder):
     call_sizes = (5, 2, 6, 3, 7, 4, 8)
     alignment = 1
     direct_call = rb"\xe8..(?:[\0-\x1f]\0|[\xe0-\xff]\xff)"
@@ -256,3 +256,6 @@ def _written(fields: Fields) -> list[int]:
 def _implicit(opcode: int) -> list[int]:
     is_string_operation = 0xA4 <= opcode <= 0xAF
     return [_AX, _CX, _SI, _DI] if is_string_operation else [_AX] if opcode < 0x40 else [_AX, _CX, _DX]
+
+
+DECODER = X86Decoder

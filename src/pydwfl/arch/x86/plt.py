@@ -3,9 +3,7 @@
 import re
 
 from pydwfl.arch.descriptor import Arch
-from pydwfl.arch.stubs import Code, Jump
-
-ALIGNMENT = 8
+from pydwfl.arch.plt import Code, Jump
 
 _STUB = re.compile(
     rb"(?:\xf3\x0f\x1e[\xfa\xfb])?"  # endbr

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from pydwfl.arch import ARCHES, Arch
+from pydwfl.arch import Arch
 from pydwfl.binaries.files.checks import mismatch, oversized, unfit_to_run
 from pydwfl.binaries.files.debug_files import Origin, find_debug_file, find_dwz_file
 from pydwfl.binaries.files.search_path import Attempt, Candidates, Path, SearchPath
@@ -205,7 +205,8 @@ class Finder:
         return [found for found in namesakes if found.file and found.file.path.endswith(path)] or namesakes
 
     def _already_open(self, build_id: str, arches: Sequence[Arch | None]) -> Binary | None:
-        binaries = (self._by_build_id.get((build_id_key(build_id), arch)) for arch in arches or ARCHES)
+        arches = arches or list(dict.fromkeys(arch for _, arch in self._by_build_id if arch))
+        binaries = (self._by_build_id.get((build_id_key(build_id), arch)) for arch in arches)
         return next((binary for binary in binaries if binary and not binary.elf.was_overwritten), None)
 
     def _share(self, elf: Elf, origin: Origin) -> Binary:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from pydwfl.arch.plt import target_of_symbol
+from pydwfl.arch.plt import with_stub_names
 from pydwfl.binaries.symbols.plt import Plt, stub_sections
 from pydwfl.elf.file import PF_X, SHF_EXECINSTR, Elf
 from pydwfl.elf.symbols import SymbolTable, contents, dynamic_table, full_table, mini_debug_table
@@ -73,10 +73,7 @@ class SymbolIndex:
         )
         buffer = ffi.new("char[]", describe(ffi.NULL, 0))
         describe(buffer, len(buffer))
-        text = decode_text(ffi.unpack(buffer, len(buffer)))
-        names = text.split("\0")
-        if "plt_" in text:
-            names = [f"{target}@plt" if (target := target_of_symbol(name)) else name for name in names]
+        names = with_stub_names(self._elf.arch, decode_text(ffi.unpack(buffer, len(buffer))).split("\0"))
         rows = zip(names, ffi.unpack(starts, count), ffi.unpack(sizes, count), strict=False)
         return [tuple.__new__(Symbol, row) if row[0] else None for row in rows]
 
@@ -122,7 +119,7 @@ def _build_index(elf: Elf, tables: list[SymbolTable]) -> CData:
     file.is_big_endian = elf.byte_order == "big"
     file.pc_mask = elf.arch.pc_mask if elf.arch else LAST_ADDRESS
     file.code, file.code_count = code, len(code) // 2
-    if descriptors := elf.section(".opd"):
+    if descriptors := elf.function_descriptors:
         file.descriptors = _area(contents(elf, descriptors))
         file.descriptors_address = descriptors.address
     file.tables = [(_area(t.entries), _area(t.names), _area(t.versions), t.exports_only) for t in tables]

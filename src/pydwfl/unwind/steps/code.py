@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from pydwfl.analysis.control import Control
-from pydwfl.analysis.outermost import Outermost
+from pydwfl.analysis.control_flow import ControlFlow
+from pydwfl.analysis.outermost import OutermostCode
 from pydwfl.arch.compiled import compiled
-from pydwfl.arch.decoder import Decoder
+from pydwfl.arch.decoder import decoder_class
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import Flow
 from pydwfl.arch.rule import CFA, Rule
@@ -19,36 +18,31 @@ from pydwfl.unwind.steps.code_image import CodeImage
 from pydwfl.unwind.steps.code_point import CodePoint, KernelPageFrame
 
 if TYPE_CHECKING:
-    from pydwfl.analysis.handlers import Handlers
-    from pydwfl.analysis.rules import Analysis
+    from pydwfl.analysis.handlers import HandlerInstallers
+    from pydwfl.analysis.rules import RuleFinder
 
 _PROLOGUE_REACH = 8
-
-
-def _reader_class(arch: Arch) -> type[Decoder]:
-    reader: type[Decoder] = import_module(f"pydwfl.arch.{arch.code_reader}.decoder").CodeReader
-    return reader
 
 
 class _Code:
     """All that has been learnt about one file's instructions."""
 
     def __init__(self, place: CodePoint) -> None:
-        self.reader = _reader_class(place.arch)(place.arch, CodeImage(place.binary))
-        self._control = Control(self.reader)
-        self.outermost = Outermost(self._control)
+        self.decoder = decoder_class(place.arch)(place.arch, CodeImage(place.binary))
+        self._control = ControlFlow(self.decoder)
+        self.outermost = OutermostCode(self._control)
 
     @cached_property
-    def analysis(self) -> "Analysis":
-        from pydwfl.analysis.rules import Analysis  # most runs only ask which frames are outermost
+    def analysis(self) -> "RuleFinder":
+        from pydwfl.analysis.rules import RuleFinder  # most runs only ask which frames are outermost
 
-        return Analysis(self._control)
+        return RuleFinder(self._control)
 
     @cached_property
-    def handlers(self) -> "Handlers":
-        from pydwfl.analysis.handlers import Handlers
+    def handlers(self) -> "HandlerInstallers":
+        from pydwfl.analysis.handlers import HandlerInstallers
 
-        return Handlers(self.reader)
+        return HandlerInstallers(self.decoder)
 
 
 _CODE: WeakKeyDictionary[Binary, _Code] = WeakKeyDictionary()
@@ -84,16 +78,16 @@ def rule_without_cfi(place: CodePoint) -> Rule | None:
 
 
 def follows_call(place: CodePoint) -> bool:
-    return _code(place).reader.call_before(place.pc) is not None
+    return _code(place).decoder.call_before(place.pc) is not None
 
 
 def moves_sp(place: CodePoint, start: int) -> bool:
     """Whether the first few instructions from `start`, up to `place` or a branch, change SP."""
-    reader, mask = _code(place).reader, place.arch.pc_mask
-    modes = reader.modes(start)
+    decoder, mask = _code(place).decoder, place.arch.pc_mask
+    modes = decoder.modes(start)
     address = modes[0]
     for _ in range(_PROLOGUE_REACH if len(modes) == 1 else 0):
-        instruction = reader.at(address)
+        instruction = decoder.at(address)
         if address & mask >= place.pc or instruction.flow is not Flow.NEXT:
             break
         if instruction.writes(place.arch.sp):
@@ -119,9 +113,9 @@ def rule_against_row(place: CodePoint, by_cfi: CData) -> Rule | None:
     """The instructions' own rule, if they lead to a return and no way there bears the `pd_rule` out."""
     code, pc = _code(place), place.pc
     if not place.is_activation:
-        # A call may never return, unless it is of a helper that the reader has seen through.
-        call = code.reader.call_before(pc)
-        if call is None or code.reader.at(call).flow is not Flow.NEXT or code.reader.calls_millicode(call):
+        # A call may never return, unless it is of a helper that the decoder has seen through.
+        call = code.decoder.call_before(pc)
+        if call is None or code.decoder.at(call).flow is not Flow.NEXT or code.decoder.calls_millicode(call):
             return None
     first = None
     for rule in code.analysis.rules_by_returns(pc):
@@ -155,9 +149,9 @@ def _differs_in_size(rule: Rule, by_cfi: CData, arch: Arch) -> bool:
 
 def function_called(place: CodePoint) -> int | None:
     """The target of the direct call that returns to `place`."""
-    reader = _code(place).reader
-    call = reader.call_before(place.pc)
-    target = None if call is None else reader.at(call).target
+    decoder = _code(place).decoder
+    call = decoder.call_before(place.pc)
+    target = None if call is None else decoder.at(call).target
     return None if target is None else target & place.arch.pc_mask
 
 
@@ -165,4 +159,4 @@ def guesses(cursor: KernelPageFrame) -> Iterable[Rule]:
     """Checked rules to try in turn, for a PC in a vDSO whose bytes we lack."""
     if cursor.module != "[vdso]":
         return ()
-    return _reader_class(cursor.arch).vdso_rules(cursor)
+    return decoder_class(cursor.arch).vdso_rules(cursor)

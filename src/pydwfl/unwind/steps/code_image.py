@@ -11,7 +11,7 @@ from pydwfl.elf.symbols import dynamic_tags
 
 _DT_NEEDED = 1
 _STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC = 0, 2, 10
-_STUB_SECTIONS = (".plt", ".iplt", ".glink", ".MIPS.stubs")
+_PLT_SECTIONS = (".plt", ".iplt")
 
 
 class CodeImage:
@@ -41,7 +41,7 @@ class CodeImage:
         elf = self._elf
         if not elf.entry or not (self.is_program or self._stands_alone()):
             return None
-        descriptors = elf.section(".opd")
+        descriptors = elf.function_descriptors
         if descriptors and 0 <= elf.entry - descriptors.address < descriptors.size:
             return int.from_bytes(elf.read(elf.entry, elf.address_size), elf.byte_order)
         return int(elf.entry)
@@ -67,8 +67,9 @@ class CodeImage:
 
     @cached_property
     def _stubs(self) -> list[range]:
-        sections = self._elf.sections
-        return [range(s.address, s.address + s.size) for s in sections if s.name.startswith(_STUB_SECTIONS)]
+        sections, arch = self._elf.sections, self._elf.arch
+        prefixes = _PLT_SECTIONS + (arch.stub_sections if arch else ())
+        return [range(s.address, s.address + s.size) for s in sections if s.name.startswith(prefixes)]
 
     def is_stub(self, address: int) -> bool:
         return any(address in stubs for stubs in self._stubs)
@@ -79,10 +80,7 @@ class CodeImage:
     def raw_symbols(self) -> Iterator[tuple[int, int, bytes]]:
         elf = (self._binary.holder_of(".symtab") or self._binary).elf
         table = elf.section(".symtab") or elf.section(".dynsym")
-        if table is None or table.link >= len(elf.sections) or elf.address_size != 4:
-            return
-        strings, layout = elf.sections[table.link], elf.layout("IIIBxH")
-        names, rows = elf.slice(strings.offset, strings.size), elf.slice(table.offset, table.size)
-        for name, value, size, info, section in layout.iter_unpack(rows[: len(rows) & -layout.size]):
+        names, rows = elf.symbol_rows(table)
+        for name, info, section, value, size in rows:
             if section and info & 0xF in (_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC):
                 yield value, size, names[name : name + 2]

@@ -20,10 +20,10 @@ _NEVER_RETURN = frozenset(
 )
 
 
-class Control:
-    def __init__(self, reader: Decoder) -> None:
-        self.reader = reader
-        self.arch = reader.arch
+class ControlFlow:
+    def __init__(self, decoder: Decoder) -> None:
+        self.decoder = decoder
+        self.arch = decoder.arch
         self.kept_by_calls = self.arch.callee_saved | {self.arch.sp, ZERO}
         self._resumes: dict[int, bool] = {}
         self._returns: dict[int, bool] = {}
@@ -31,11 +31,11 @@ class Control:
     def resumes(self, call: int) -> bool:
         """False if there is any sign that what follows a call is not the rest of its function."""
         if call not in self._resumes:
-            instruction = self.reader.at(call)
+            instruction = self.decoder.at(call)
             following, target = call + instruction.size, instruction.target
             self._resumes[call] = not (
                 self.ends_function(call, following)
-                or self.reader.starts_constants(following)
+                or self.decoder.starts_constants(following)
                 or self.needs_link_register(following)
                 or (
                     target is not None and (self._is_known_end(target) or self._pads_up_to(following, target))
@@ -45,18 +45,18 @@ class Control:
 
     def comes_back(self, call: int, depth: int = _MAX_DEPTH) -> bool:
         """As `resumes`, but where no symbol keeps us out of other functions, the callee is read too."""
-        target = self.reader.at(call).target
-        is_bounded = depth == _MAX_DEPTH and self.reader.image.function_at(call & self.arch.pc_mask)
+        target = self.decoder.at(call).target
+        is_bounded = depth == _MAX_DEPTH and self.decoder.image.function_at(call & self.arch.pc_mask)
         return self.resumes(call) and (target is None or bool(is_bounded) or self._may_return(target, depth))
 
     def _is_known_end(self, target: int) -> bool:
-        callee = self.reader.image.function_at(target & self.arch.pc_mask)
+        callee = self.decoder.image.function_at(target & self.arch.pc_mask)
         name = callee.name.partition("@")[0] if callee else ""
         return name in _NEVER_RETURN or (name.startswith("_ZSt") and "__throw_" in name)
 
     def _pads_up_to(self, address: int, end: int) -> bool:
-        while address < end < address + _MAX_PADDING and self.reader.at(address)[1:3] == ((), Flow.NEXT):
-            address += self.reader.at(address).size
+        while address < end < address + _MAX_PADDING and self.decoder.at(address)[1:3] == ((), Flow.NEXT):
+            address += self.decoder.at(address).size
         return address == end
 
     def _may_return(self, function: int, depth: int) -> bool:
@@ -71,12 +71,12 @@ class Control:
         while pending or calls:
             if not pending:
                 call = calls.popleft()
-                pending += [call + self.reader.at(call).size] if self.comes_back(call, depth - 1) else []
+                pending += [call + self.decoder.at(call).size] if self.comes_back(call, depth - 1) else []
             elif (address := pending.pop()) not in seen:
                 seen.add(address)
-                size, _, flow, target, conditional, _ = instruction = self.reader.at(address)
+                size, _, flow, target, conditional, _ = instruction = self.decoder.at(address)
                 if instruction.leaves or (flow is Flow.JUMP and target is None) or len(seen) > _MAX_CALLEE:
-                    return not self.reader.pops_arguments(address)  # we could not go on from that
+                    return not self.decoder.pops_arguments(address)  # we could not go on from that
                 if flow is Flow.CALL:
                     calls.append(address)
                 elif target is not None:
@@ -86,7 +86,7 @@ class Control:
         return False
 
     def ends_function(self, address: int, following: int) -> bool:
-        function_at, mask = self.reader.image.function_at, self.arch.pc_mask
+        function_at, mask = self.decoder.image.function_at, self.arch.pc_mask
         return function_at(address & mask) != function_at(following & mask)
 
     def needs_link_register(self, address: int) -> bool:
@@ -96,7 +96,7 @@ class Control:
             if link is None or not pending:
                 break
             address = pending.pop()
-            instruction = self.reader.at(address)
+            instruction = self.decoder.at(address)
             for action, register, base, _ in instruction.effects + instruction.if_taken:
                 if (action, link) in ((Action.STORE, register), (Action.MOVE, base)):
                     return True
