@@ -11,8 +11,7 @@ from typing import NamedTuple, Self, TypeAlias
 from pydwfl.arch import Arch, of_elf
 from pydwfl.errors import InputError
 from pydwfl.model import ByteOrder
-from pydwfl.native import enough_memory
-from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.native.dwfl.libelf import ElfHandle
 
 ET_EXEC, ET_DYN, ET_CORE = 2, 3, 4
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
@@ -41,7 +40,7 @@ class FileProblem(InputError):
 
     @classmethod
     def of(cls, name: str, error: OSError | ValueError) -> Self:
-        """From a failed system call; a ValueError is Python's refusal of the path."""
+        """Describes a failed system call; a ValueError is Python's refusal of the path."""
         if isinstance(error, FileNotFoundError | NotADirectoryError):
             return cls(name, None)
         return cls(name, error.strerror or str(error) if isinstance(error, OSError) else "not a valid path")
@@ -123,19 +122,16 @@ def open_regular_file(path: str) -> int:
 
 
 class Elf:
-    """Holds no file descriptor. `data` is the whole file, valid while this object lives."""
+    """An open ELF file, which holds no descriptor. `data` is the whole file, valid while this lives."""
 
-    def __init__(self, handle: CData, name: str, backing: CData = None) -> None:
+    def __init__(self, handle: ElfHandle, name: str) -> None:
         if not handle:
             raise FileProblem(name, "not a valid ELF file")
         self.name = name
-        self.handle = ffi.gc(handle, lib.elf_end)
-        self._backing = [backing]
+        self.handle = handle
+        self.pointer, self.data = handle.pointer, handle.data
         self.status: os.stat_result | None = None
-        """Of the file when it was opened, if it came from one."""
-        size = ffi.new("size_t *")
-        self.pointer = lib.elf_rawfile(handle, size)
-        self.data = ffi.buffer(self.pointer, size[0]) if self.pointer else b""
+        """The file's status when it was opened; None for an image in memory."""
         try:
             self._read_headers()
         except struct.error:
@@ -149,9 +145,8 @@ class Elf:
             # The size comes first: files in /proc have none, and reading some of them has effects.
             if status.st_size < _SMALLEST_HEADER or os.pread(fd, len(MAGIC), 0) != MAGIC:
                 raise FileProblem(path, "not an ELF file")
-            elf = cls(lib.elf_begin(fd, lib.ELF_C_READ_MMAP_PRIVATE, ffi.NULL), path)
+            elf = cls(ElfHandle.of_descriptor(fd), path)
             elf.status = status
-            lib.elf_cntl(elf.handle, lib.ELF_C_FDDONE)
         except OSError as error:
             raise FileProblem.of(path, error) from None
         finally:
@@ -160,14 +155,12 @@ class Elf:
 
     @classmethod
     def from_bytes(cls, image: bytes, name: str) -> Self:
-        copy = ffi.new("char[]", bytes(image))  # libelf may write to it
-        return cls(lib.elf_memory(copy, len(image)), name, copy)
+        return cls(ElfHandle.of_bytes(image), name)
 
     @classmethod
-    def from_memory(cls, memory: memoryview, name: str) -> Self:
-        """Without a copy. libelf may write to the memory."""
-        borrowed = ffi.from_buffer(memory, require_writable=True)
-        return cls(lib.elf_memory(borrowed, len(memory)), name, borrowed)
+    def from_memory(cls, memory: memoryview, name: str, *, read_only: bool = False) -> Self:
+        """Without a copy. Only a file that is never given to libdw may be `read_only`."""
+        return cls(ElfHandle.of_memory(memory, read_only=read_only), name)
 
     @property
     def was_overwritten(self) -> bool:
@@ -241,22 +234,14 @@ class Elf:
         }
 
     def substitute(self, number: int, contents: bytes | bytearray) -> bool:
-        """Has libelf, and so libdw, take other contents for a section of plain bytes."""
-        section = lib.elf_getscn(self.handle, number)
-        # Older versions of libdw read the first of these, and newer ones the second.
-        views = lib.elf_getdata(section, ffi.NULL), lib.elf_rawdata(section, ffi.NULL)
-        if not all(views) or views[0].d_type != lib.ELF_T_BYTE:
-            return False
-        borrowed = ffi.from_buffer(contents)
-        self._backing.append(borrowed)
-        for view in views:
-            view.d_buf, view.d_size = borrowed, len(borrowed)
-        return True
+        """Makes libelf, and so libdw, read other contents for a section of plain bytes."""
+        return self.handle.substitute(number, contents)
 
     def list_cfi_index_first(self) -> None:
-        """gold and mold list it after .eh_frame, and libdw before 0.195 then reads every entry in turn.
+        """Puts .eh_frame_hdr before .eh_frame in our private copy of the section table.
 
-        This swaps the two in our private copy of the section table, and must precede any use of `handle`.
+        gold and mold list them the other way round, and libdw before 0.195 then ignores the index and reads
+        every entry in turn. This must precede any use of `handle`.
         """
         names, early, late = [section.name for section in self.sections], ".eh_frame_hdr", ".eh_frame"
         if early in names and late in names and (i := names.index(late)) < (j := names.index(early)):
@@ -265,9 +250,7 @@ class Elf:
             table = memoryview(self.data)
             table[one], table[other] = bytes(table[other]), bytes(table[one])
             self.sections[i], self.sections[j] = self.sections[j], self.sections[i]
-            # libelf noted where each section lies on opening, and would free what no longer matches.
-            self._backing.append(self.handle)
-            self.handle = ffi.gc(enough_memory(lib.elf_memory(self.pointer, len(self.data))), lib.elf_end)
+            self.handle.reread_headers()
 
     def section(self, name: str) -> Section | None:
         """The first section of that name that has contents, all of them within the file."""
@@ -280,7 +263,7 @@ class Elf:
         return self.section(name) if name else None
 
     def has_section(self, name: str) -> bool:
-        """Under that name, or under the one that older tools give it when compressed."""
+        """Also true if it has the .zdebug_ name that older tools give a compressed section."""
         return bool(self.section(name) or self.section(name.replace(".debug_", ".zdebug_")))
 
     @cached_property

@@ -4,17 +4,22 @@ An exception cannot pass through C. A callback that raises stores the exception 
 it failed; from then on every callback fails at once, and the exception is raised when libdw returns.
 """
 
+from __future__ import annotations
+
 from array import array
 from collections.abc import Callable, Iterable
 from itertools import islice
-from types import TracebackType
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from pydwfl.elf.file import Elf
 from pydwfl.errors import LibraryError, UsageError, checked_integer, checked_word
 from pydwfl.libdw.library import take_error
 from pydwfl.model import ByteOrder
-from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.native import ffi, lib
+from pydwfl.native.callbacks import keep_exception
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import Array, CData, Dwfl, Dwfl_Frame, Dwfl_Thread, Pointer
 
 _WORD_MASK = (1 << 64) - 1
 _MOST_THREADS = 1 << 18
@@ -24,7 +29,7 @@ _LARGEST_REGISTER = 0xFFFF
 _SIGNATURE_MASK = -2  # libdw's number for the bits to clear in signed return addresses
 
 
-def checked_tid(what: str, value: Any) -> int:
+def checked_tid(what: str, value: object) -> int:
     return checked_integer(what, value, 1, (1 << 31) - 1)
 
 
@@ -95,13 +100,13 @@ class Attachment:
 
     def __init__(
         self,
-        dwfl: CData,
+        dwfl: Dwfl,
         callbacks: Callbacks,
         machine: int,
         address_size: int,
         order: ByteOrder,
     ) -> None:
-        # A cast does not own it. Our cycle through `_self` would keep an owner alive.
+        # A copy of the pointer: our cycle through `_self` must not keep the session's own alive.
         self._dwfl = ffi.cast("Dwfl *", dwfl)
         self._callbacks = callbacks
         self._word_size = address_size
@@ -117,36 +122,40 @@ class Attachment:
         self._exception: BaseException | None = None
         self.unreadable: int | None = None
         """The last address that `memory_read` refused in the latest step."""
-        if not lib.dwfl_attach_state(dwfl, self.header.handle, 1, _THREAD_CALLBACKS, self._self):
+        if not lib.dwfl_attach_state(dwfl, self.header.handle.native, 1, _THREAD_CALLBACKS, self._self):
             raise LibraryError(f"dwfl_attach_state: {take_error()}")
 
-    def walk(self, tid: int, max_frames: int, objection: Callable[[int], str | None]) -> Walk:
-        """libdw's own walk of the whole stack. It stops at an address that there is an `objection` to."""
+    def walk(self, tid: int, max_frames: int, reason_to_stop: Callable[[int], str | None]) -> Walk:
+        """libdw's own walk of the whole stack. It ends where `reason_to_stop(address)` gives one."""
         _require_room_for_calls(_CALLBACK_DEPTH)
         frames: list[WalkFrame] = []
-        complaint: str | None = None
+        reason: str | None = None
         missing_register = -1
 
-        def objection_to(pc: int, is_first: bool) -> str | None:
+        def reason_at(pc: int, is_first: bool) -> str | None:
             # Whether libdw will look up a caller at pc or at pc - 1 is not known until it has done so.
-            return objection(pc) if is_first else objection((pc - 1) & _WORD_MASK) or objection(pc)
+            return (
+                reason_to_stop(pc)
+                if is_first
+                else reason_to_stop((pc - 1) & _WORD_MASK) or reason_to_stop(pc)
+            )
 
-        def on_frame(frame: CData) -> bool:
-            nonlocal complaint, missing_register
+        def on_frame(frame: Dwfl_Frame) -> bool:
+            nonlocal reason, missing_register
             if len(frames) == max_frames:
-                complaint = f"stopped after max_frames ({max_frames})"
+                reason = f"stopped after max_frames ({max_frames})"
                 return False
             self.unreadable = None
             lib.dwfl_frame_pc(frame, self._pc, ffi.NULL)
             pc, is_first = self._pc[0], not frames
-            if complaint := objection_to(pc, is_first):
+            if reason := reason_at(pc, is_first):
                 frames.append(WalkFrame(pc, is_first))
                 return False
             lib.dwfl_frame_pc(frame, self._pc, self._is_activation)
             is_activation = self._is_activation[0]
             frames.append(WalkFrame(pc, is_activation))
             # That call tried the next step. If it failed, libdw tries again with whatever was reported since.
-            if complaint := objection_to(pc, is_first):
+            if reason := reason_at(pc, is_first):
                 return False
             address = pc if is_activation else (pc - 1) & _WORD_MASK
             missing_register = lib.pd_dwfl_missing_register(self._dwfl, frame, address)
@@ -154,20 +163,21 @@ class Attachment:
 
         error = self._run(tid, on_frame)
         # libdw takes a return address that it could not work out for the end of the stack.
-        if complaint is None and self.unreadable is not None:
-            complaint = f"memory at {self.unreadable:#x} could not be read"
-        if complaint is None and missing_register >= 0:
-            complaint = f"the value of DWARF register {missing_register} is needed, and is not known"
-        return Walk(frames, complaint or error)
+        if reason is None and self.unreadable is not None:
+            reason = f"memory at {self.unreadable:#x} could not be read"
+        if reason is None and missing_register >= 0:
+            reason = f"the value of DWARF register {missing_register} is needed, and is not known"
+        return Walk(frames, reason or error)
 
-    def step(self, tid: int, numbers: CData, values: CData) -> tuple[int, int] | None:
-        """One step: the caller's PC and the mask of those `numbers` whose `values` are known.
+    def step(self, tid: int, numbers: Array[int], values: Pointer[int]) -> tuple[int, int] | None:
+        """Takes one step, and puts the caller's registers with those DWARF `numbers` in `values`.
 
-        None if libdw finds no caller. The row must exist, or libdw would guess, and must not be fatal.
+        Returns the caller's PC and a mask of the values that are known; None if libdw finds no caller.
+        The row must exist, or libdw would guess, and must not be fatal.
         """
         callers: list[tuple[int, int] | None] = []
 
-        def on_frame(frame: CData) -> bool:
+        def on_frame(frame: Dwfl_Frame) -> bool:
             if not callers:
                 callers.append(None)
                 return True
@@ -178,7 +188,7 @@ class Attachment:
         self._run(tid, on_frame)
         return callers[-1] if callers else None
 
-    def _run(self, tid: int, on_frame: Callable[[CData], bool]) -> str | None:
+    def _run(self, tid: int, on_frame: Callable[[Dwfl_Frame], bool]) -> str | None:
         self._on_frame = on_frame
         self._previous_tid: int | None = None
         self._seen_tids: set[int] = set()
@@ -205,7 +215,7 @@ class Attachment:
         self._seen_tids.add(tid)
         return tid
 
-    def _memory_read(self, address: int, result: CData) -> bool:
+    def _memory_read(self, address: int, result: Pointer[int]) -> bool:
         address &= self._address_mask
         data = self._callbacks.memory_read(address, self._word_size)
         if data is None:
@@ -216,7 +226,7 @@ class Attachment:
         result[0] = int.from_bytes(data, self._byte_order)
         return True
 
-    def _set_initial_registers(self, handle: CData) -> bool:
+    def _set_initial_registers(self, handle: Dwfl_Thread) -> bool:
         thread = Thread(lib.dwfl_thread_tid(handle))
         try:
             self._callbacks.set_initial_registers(thread)
@@ -242,36 +252,30 @@ def _require_room_for_calls(depth: int) -> None:
         _require_room_for_calls(depth - 1)
 
 
-def keep_exception(_kind: type[BaseException], exception: BaseException, traceback: TracebackType) -> None:
-    """For a callback whose `argument` is the handle of an object with an `_exception`."""
-    # cffi gives its error handler no arguments of the call, but the callback's frame still has them.
-    owner = ffi.from_handle(traceback.tb_frame.f_locals["argument"])
-    if owner._exception is None:
-        owner._exception = exception
-
-
-@ffi.def_extern(error=-1, onerror=keep_exception)  # type: ignore[untyped-decorator]
-def py_next_thread(_dwfl: CData, argument: CData, thread_argument: CData) -> int:
+@ffi.def_extern(error=-1, onerror=keep_exception)
+def py_next_thread(_dwfl: Dwfl, argument: CData, thread_argument: Pointer[CData]) -> int:
     thread_argument[0] = argument
-    return int(ffi.from_handle(argument)._next_thread())
+    attachment: Attachment = ffi.from_handle(argument)
+    return attachment._next_thread()
 
 
-@ffi.def_extern(error=False, onerror=keep_exception)  # type: ignore[untyped-decorator]
-def py_memory_read(_dwfl: CData, address: int, result: CData, argument: CData) -> bool:
+@ffi.def_extern(error=False, onerror=keep_exception)
+def py_memory_read(_dwfl: Dwfl, address: int, result: Pointer[int], argument: CData) -> bool:
     attachment: Attachment = ffi.from_handle(argument)
     return attachment._exception is None and attachment._memory_read(address, result)
 
 
-@ffi.def_extern(error=False, onerror=keep_exception)  # type: ignore[untyped-decorator]
-def py_set_initial_registers(thread: CData, argument: CData) -> bool:
-    return bool(ffi.from_handle(argument)._set_initial_registers(thread))
+@ffi.def_extern(error=False, onerror=keep_exception)
+def py_set_initial_registers(thread: Dwfl_Thread, argument: CData) -> bool:
+    attachment: Attachment = ffi.from_handle(argument)
+    return attachment._set_initial_registers(thread)
 
 
-@ffi.def_extern(error=lib.DWARF_CB_ABORT, onerror=keep_exception)  # type: ignore[untyped-decorator]
-def py_on_frame(frame: CData, argument: CData) -> int:
+@ffi.def_extern(error=lib.DWARF_CB_ABORT, onerror=keep_exception)
+def py_on_frame(frame: Dwfl_Frame, argument: CData) -> int:
     attachment: Attachment = ffi.from_handle(argument)
     go_on = attachment._exception is None and attachment._on_frame(frame)
-    return int(lib.DWARF_CB_OK if go_on else lib.DWARF_CB_ABORT)
+    return lib.DWARF_CB_OK if go_on else lib.DWARF_CB_ABORT
 
 
 _THREAD_CALLBACKS = ffi.new(

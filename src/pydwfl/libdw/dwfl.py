@@ -20,7 +20,7 @@ _R = TypeVar("_R")
 
 
 def _while_open(method: "Callable[Concatenate[Dwfl, _P], _R]") -> "Callable[Concatenate[Dwfl, _P], _R]":
-    """Serialises a method, and keeps the Dwfl open whatever callback or signal handler runs inside it."""
+    """Serialises a method, and stops a callback or signal handler inside it from closing the Dwfl."""
 
     @wraps(method)
     def guarded(self: "Dwfl", /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
@@ -84,9 +84,9 @@ class Dwfl:
                 raise UsageError(f"the callbacks need a method {name}")
         cpu = self._chosen_cpu(arch)
         first = self._modules.first
-        described = arches.of_elf(*cpu, first.elf.flags if first else 0)
-        if described and (complaint := too_old_for(described)):
-            raise LibraryError(complaint)
+        descriptor = arches.of_elf(*cpu, first.elf.flags if first else 0)
+        if descriptor and (reason := too_old_for(descriptor)):
+            raise LibraryError(reason)
         self._attached = self._session.attach(callbacks, *cpu), cpu
 
     @_while_open
@@ -104,7 +104,7 @@ class Dwfl:
         attachment, cpu = self._attached
         try:
             self._is_walking = True
-            return attachment.walk(tid, max_frames, partial(self._modules.objection, cpu=cpu))
+            return attachment.walk(tid, max_frames, partial(self._modules.reason_to_stop, cpu=cpu))
         finally:
             self._is_walking = False
 

@@ -1,7 +1,7 @@
 """The loaded libdw itself: its version and its errors."""
 
 from pydwfl.arch import Arch
-from pydwfl.native.untyped import ffi, lib
+from pydwfl.native import ffi, lib
 
 
 def version() -> tuple[int, int]:
@@ -13,7 +13,7 @@ def version() -> tuple[int, int]:
 def take_error() -> str:
     """libdwfl's latest error in this thread, which is then forgotten."""
     message = lib.dwfl_errmsg(lib.dwfl_errno())
-    return str(ffi.string(message).decode(errors="replace")) if message else "unknown libdw error"
+    return ffi.string(message).decode(errors="replace") if message else "unknown libdw error"
 
 
 def too_old_for(arch: Arch) -> str | None:

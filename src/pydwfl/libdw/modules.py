@@ -1,20 +1,26 @@
 """The files reported to a `Dwfl`, and the checks that libdw leaves to its caller."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from pydwfl.elf.file import ET_DYN, ET_EXEC, Elf, open_regular_file
 from pydwfl.errors import InputError, UsageError
 from pydwfl.libdw import cfi_guard
 from pydwfl.libdw.library import take_error
-from pydwfl.libdw.session import Session
+from pydwfl.libdw.session import Session, SessionModule
 from pydwfl.model import ByteOrder
-from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.native import ffi, lib
+from pydwfl.native.dwfl.libelf import ElfHandle
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import Dwfl_Module
 
 _ET_REL = 1
 _ADDRESSES = 1 << 64
-_GAP = 0x10000
+_GAP = 0x10000  # between the modules that we place
 
 Cpu: TypeAlias = tuple[int, int, ByteOrder]
 """ELF machine, address size and byte order."""
@@ -30,7 +36,7 @@ class Module(NamedTuple):
     build_id: str | None
 
 
-class Reported(NamedTuple):
+class ReportedFile(NamedTuple):
     module: Module
     elf: Elf
 
@@ -44,12 +50,12 @@ class Modules:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._reported: dict[CData, Reported] = {}
-        self._defused: set[CData] = set()
+        self._reported: dict[Dwfl_Module, ReportedFile] = {}
+        self._defused: set[Dwfl_Module] = set()
         self._libdw_placed_all = True
 
     @property
-    def first(self) -> Reported | None:
+    def first(self) -> ReportedFile | None:
         return next(iter(self._reported.values()), None)
 
     def report_elf(self, path: str, bias: int) -> Module:
@@ -72,7 +78,7 @@ class Modules:
         highest = max(reported.module.end for reported in self._reported.values())
         return self._place(elf, (highest + 2 * _GAP) & -_GAP)
 
-    def objection(self, address: int, cpu: Cpu) -> str | None:
+    def reason_to_stop(self, address: int, cpu: Cpu) -> str | None:
         """Why libdw must not take a step from `address` in a target of that CPU."""
         handle = lib.dwfl_addrmodule(self._session.handle, address)
         reported = self._reported.get(handle)
@@ -86,7 +92,7 @@ class Modules:
         if handle not in self._defused:
             _defuse(handle, path)
             self._defused.add(handle)
-        if lib.pd_dwfl_row_is_fatal(self._session.handle, address):
+        if self._session.row_is_fatal(address):
             return f"the CFI in {path} uses an operator that libdw cannot evaluate safely"
         return None
 
@@ -102,13 +108,13 @@ class Modules:
                 raise UsageError(f"with bias {bias:#x}, {elf.name} would overlap {module.path}")
         dwfl = self._session.handle
         if elf.type == ET_EXEC and bias:  # dwfl_report_elf would ignore the bias
-            module = self._remember(elf, self._session.report(elf, bias))
+            module = self._remember(elf, self._session.report(elf, bias).handle)
         else:
             module = self._report(elf, lambda name, fd: lib.dwfl_report_elf(dwfl, name, name, fd, bias, True))
         self._libdw_placed_all = False
         return module
 
-    def _report(self, elf: Elf, report: Callable[[bytes, int], CData]) -> Module:
+    def _report(self, elf: Elf, report: Callable[[bytes, int], Dwfl_Module]) -> Module:
         fd = open_regular_file(elf.name)
         handle = report(os.fsencode(elf.name), fd)
         if not handle:
@@ -116,12 +122,12 @@ class Modules:
             raise InputError(f"{elf.name}: {take_error()}")
         return self._remember(elf, handle)
 
-    def _remember(self, elf: Elf, handle: CData) -> Module:
+    def _remember(self, elf: Elf, handle: Dwfl_Module) -> Module:
         start, end, bias = (ffi.new("Dwarf_Addr *") for _ in range(3))
         lib.dwfl_module_info(handle, ffi.NULL, start, end, *[ffi.NULL] * 4)
         lib.dwfl_module_getelf(handle, bias)
         module = Module(elf.name, start[0], end[0], bias[0], elf.build_id)
-        self._reported[handle] = Reported(module, elf)
+        self._reported[handle] = ReportedFile(module, elf)
         return module
 
 
@@ -130,13 +136,10 @@ def _is_linked(elf: Elf) -> bool:
     return elf.type in (ET_EXEC, ET_DYN) and start < end
 
 
-def _defuse(module: CData, path: str) -> None:
-    """In libdw's own copy of the file, which is the one that it reads."""
-    bias = ffi.new("Dwarf_Addr *")
-    if handle := lib.dwfl_module_getelf(module, bias):
-        elf = Elf(lib.elf_begin(-1, lib.ELF_C_READ, handle), path)
+def _defuse(handle: Dwfl_Module, path: str) -> None:
+    """Makes the CFI safe in libdw's own copy of the file, which is the one that it reads."""
+    if native := lib.dwfl_module_getelf(handle, ffi.new("Dwarf_Addr *")):
+        elf = Elf(ElfHandle(lib.elf_begin(-1, lib.ELF_C_READ, native)), path)
         cfi_guard.defuse_eh_frame(elf)
-        if (elf.section(".debug_frame") or elf.section(".zdebug_frame")) and lib.dwfl_module_dwarf_cfi(
-            module, bias
-        ):
-            cfi_guard.defuse_debug_frame(elf)
+        if elf.has_section(".debug_frame"):
+            SessionModule(handle, elf).debug_frame()

@@ -1,18 +1,50 @@
 """Owns a `Dwfl *` and everything that libdw borrows for as long as it lives."""
 
+from __future__ import annotations
+
 import weakref
+from typing import TYPE_CHECKING
 
 from pydwfl.elf.file import Elf
 from pydwfl.errors import InputError, LibraryError
+from pydwfl.libdw import cfi_guard
 from pydwfl.libdw.attachment import Attachment, Callbacks
 from pydwfl.libdw.library import take_error
 from pydwfl.model import ByteOrder
-from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.native import ffi, lib
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import Dwarf, Dwarf_CFI, Dwfl, Dwfl_Module
 
 
-def _end(dwfl: CData, borrowed: list[Elf]) -> None:
+def _end(dwfl: Dwfl, borrowed: list[Elf]) -> None:
     lib.dwfl_end(dwfl)
     borrowed.clear()
+
+
+class SessionModule:
+    """A `Dwfl_Module *` and the copy of the file that libdw reads for it. Valid while the session is open.
+
+    Each table that it returns is null if the file has none. The CFI tables are scanned on every call, to
+    make them safe for libdw, so keep the result.
+    """
+
+    def __init__(self, handle: Dwfl_Module, elf: Elf) -> None:
+        self.handle = handle
+        self._elf = elf
+
+    def eh_frame(self) -> Dwarf_CFI:
+        cfi_guard.defuse_eh_frame(self._elf)
+        return lib.dwfl_module_eh_cfi(self.handle, ffi.new("Dwarf_Addr *"))
+
+    def debug_frame(self) -> Dwarf_CFI:
+        table = lib.dwfl_module_dwarf_cfi(self.handle, ffi.new("Dwarf_Addr *"))
+        if table:
+            cfi_guard.defuse_debug_frame(self._elf)
+        return table
+
+    def dwarf(self) -> Dwarf:
+        return lib.dwfl_module_getdwarf(self.handle, ffi.new("Dwarf_Addr *"))
 
 
 class Session:
@@ -22,7 +54,7 @@ class Session:
         handle = lib.pd_dwfl_begin(system_debug_files)
         if not handle:
             raise LibraryError(f"dwfl_begin: {take_error()}")
-        self.handle = ffi.cast("Dwfl *", handle)  # a second object, whose death ends the first
+        self.handle = ffi.cast("Dwfl *", handle)  # a copy to watch: collecting it ends the Dwfl
         self._borrowed: list[Elf] = []
         # Not ffi.gc: in a garbage cycle, that could free the files before the Dwfl that points into them.
         self._finalizer = weakref.finalize(self.handle, _end, handle, self._borrowed)
@@ -32,15 +64,19 @@ class Session:
     def is_open(self) -> bool:
         return self._finalizer.alive
 
-    def report(self, elf: Elf, bias: int = 0) -> CData:
+    def report(self, elf: Elf, bias: int = 0) -> SessionModule:
         """Reports an open file as a module, without giving libdw a descriptor to hold."""
         self._borrowed.append(elf)
         start, end = ((address + bias) % (1 << 64) for address in elf.span)
-        reference = lib.elf_begin(-1, lib.ELF_C_READ, elf.handle)
+        reference = lib.elf_begin(-1, lib.ELF_C_READ, elf.handle.native)
         module = lib.pd_dwfl_report_open_elf(self.handle, b"module", reference, start, end)
         if not module:
             raise InputError(f"{elf.name}: {take_error()}")
-        return module
+        return SessionModule(module, elf)
+
+    def row_is_fatal(self, address: int) -> bool:
+        """Whether libdw would crash in evaluating the CFI row for `address`."""
+        return lib.pd_dwfl_row_is_fatal(self.handle, address)
 
     def attach(
         self, callbacks: Callbacks, machine: int, address_size: int, byte_order: ByteOrder

@@ -9,8 +9,8 @@ from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.errors import UsageError
-from pydwfl.libdw.attachment import keep_exception
 from pydwfl.model import Frame, Stack
+from pydwfl.native.callbacks import keep_exception
 from pydwfl.native.untyped import CData, ffi, lib
 from pydwfl.unwind.memory import Memory, StackCopy
 from pydwfl.unwind.registers import Registers

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from pydwfl.binaries.symbols.index import SymbolIndex
 from pydwfl.elf.file import PF_X, Elf
-from pydwfl.libdw import cfi_guard
 from pydwfl.libdw.session import Session
-from pydwfl.native.untyped import CData, ffi, lib
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import Dwarf_CFI
 
 RelatedFile: TypeAlias = "Callable[[Binary], Binary | None]"
 
@@ -48,18 +49,14 @@ class Binary:
         return SymbolIndex(self)
 
     @cached_property
-    def eh_frame(self) -> CData:
-        """The `Dwarf_CFI *`, which may be null."""
-        cfi_guard.defuse_eh_frame(self.elf)
-        return lib.dwfl_module_eh_cfi(self.module, ffi.new("Dwarf_Addr *"))
+    def eh_frame(self) -> "Dwarf_CFI":
+        """Null if the file has none."""
+        return self.module.eh_frame()
 
     @cached_property
-    def debug_frame(self) -> CData:
-        """The `Dwarf_CFI *` of this very file, which may be null."""
-        table = lib.dwfl_module_dwarf_cfi(self.module, ffi.new("Dwarf_Addr *"))
-        if table:
-            cfi_guard.defuse_debug_frame(self.elf)
-        return table
+    def debug_frame(self) -> "Dwarf_CFI":
+        """Null if this very file has none: its debug file is not consulted."""
+        return self.module.debug_frame()
 
     def load_bias(self, start: int, end: int, offset: int) -> int | None:
         """Run-time address minus ELF address, for a mapping of this file's code.

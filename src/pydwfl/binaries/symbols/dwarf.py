@@ -40,7 +40,7 @@ def _readable(binary: Binary) -> Binary:
 
 
 def _dwarf_of(binary: Binary) -> CData:
-    return lib.dwfl_module_getdwarf(binary.module, ffi.new("Dwarf_Addr *"))
+    return binary.module.dwarf()
 
 
 def _homes(elf: Elf, recorded_path: str) -> list[str]:

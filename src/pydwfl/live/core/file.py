@@ -10,7 +10,6 @@ from pydwfl.elf.file import ET_CORE, MAGIC, PT_NOTE, Elf, Segment, open_regular_
 from pydwfl.errors import InputError
 from pydwfl.live.register_set import parse_register_set
 from pydwfl.model import decode_text
-from pydwfl.native.untyped import ffi, lib
 from pydwfl.unwind.registers import Registers
 
 _NT_PRSTATUS, _NT_PRPSINFO, _NT_AUXV, _NT_FILE = 1, 3, 6, 0x46494C45
@@ -115,7 +114,7 @@ def _open_read_only(path: str) -> Elf:
                 is_compressed = compressor_of(start) or start.startswith(_LZ4_MAGIC)
                 advice = "; decompress it first" if is_compressed else ""
                 raise InputError(f"{path}: not an ELF core file{advice}")
-            image = ffi.from_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            image = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
-    return Elf(lib.elf_memory(image, len(image)), path, image)
+    return Elf.from_memory(image, path, read_only=True)

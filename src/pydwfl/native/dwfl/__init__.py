@@ -1,1 +1,1 @@
-"""Helpers around libdwfl and libelf, and guards against input that they cannot survive."""
+"""The C helpers of the bindings. `pydwfl.libdw` is their typed face, and `libelf` here is libelf's."""

@@ -1,0 +1,64 @@
+"""libelf's handle of a file in memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
+from pydwfl.native import enough_memory, ffi, lib
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import Buffer, CData, Elf
+
+
+class ElfHandle:
+    """Owns one reference to an `Elf *` and the memory that it borrows. False if libelf refused the file."""
+
+    def __init__(self, native: Elf, backing: CData | None = None) -> None:
+        self.native = ffi.gc(native, lib.elf_end)
+        self._backing = [backing]
+        size = ffi.new("size_t *")
+        self.pointer = lib.elf_rawfile(native, size)
+        self.data: Buffer | bytes = ffi.buffer(self.pointer, size[0]) if self.pointer else b""
+        """The whole file, valid while this object lives."""
+
+    def __bool__(self) -> bool:
+        return bool(self.native)
+
+    @classmethod
+    def of_descriptor(cls, fd: int) -> Self:
+        """Maps a private copy of the file. The descriptor may be closed afterwards."""
+        handle = cls(lib.elf_begin(fd, lib.ELF_C_READ_MMAP_PRIVATE, ffi.NULL))
+        lib.elf_cntl(handle.native, lib.ELF_C_FDDONE)
+        return handle
+
+    @classmethod
+    def of_bytes(cls, image: bytes) -> Self:
+        copy = ffi.new("char[]", bytes(image))  # libelf may write to it
+        return cls(lib.elf_memory(copy, len(image)), copy)
+
+    @classmethod
+    def of_memory(cls, memory: memoryview, *, read_only: bool) -> Self:
+        """Without a copy. Only a file that is never given to libdw may be `read_only`."""
+        borrowed = ffi.from_buffer(memory, require_writable=not read_only)
+        return cls(lib.elf_memory(borrowed, len(memory)), borrowed)
+
+    def substitute(self, number: int, contents: bytes | bytearray) -> bool:
+        """Gives a section of plain bytes other contents. Returns False if there is no such section."""
+        section = lib.elf_getscn(self.native, number)
+        # Older versions of libdw read the first of these, and newer ones the second.
+        views = lib.elf_getdata(section, ffi.NULL), lib.elf_rawdata(section, ffi.NULL)
+        if not all(views) or views[0].d_type != lib.ELF_T_BYTE:
+            return False
+        borrowed = ffi.from_buffer(contents)
+        self._backing.append(borrowed)
+        for view in views:
+            view.d_buf, view.d_size = borrowed, len(borrowed)
+        return True
+
+    def reread_headers(self) -> None:
+        """Call this after editing the section table in `data`, and before `native` is given to libdw.
+
+        libelf notes where each section lies on opening, and would free whatever no longer matches.
+        """
+        self._backing.append(self.native)  # which owns the mapping
+        self.native = ffi.gc(enough_memory(lib.elf_memory(self.pointer, len(self.data))), lib.elf_end)
