@@ -57,6 +57,6 @@ def optional_path(what: str, value: Any) -> str | None:
 
 
 def checked_paths(what: str, value: Any) -> list[str]:
-    """From one path, or several."""
+    """A list of paths, given one path or several."""
     is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | os.PathLike)
     return [checked_path(f"each of {what}", path) for path in (value if is_several else [value])]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import pydwfl
 from pydwfl.binaries.symbols.binary import Binary
-from pydwfl.fleet import forked, reader
+from pydwfl.fleet import forked, profiler
 from pydwfl.perf.recording import Opener
 
 from support.fleet import MIXED, PATHS, TREES
@@ -128,7 +128,7 @@ def test_binaries_are_kept_between_files_up_to_a_limit(monkeypatch, limit, openi
         Binary, "__init__", lambda self, elf, *rest: opened.append(elf.name) or real_init(self, elf, *rest)
     )
     if limit:
-        monkeypatch.setattr(reader, limit, 0)
+        monkeypatch.setattr(profiler, limit, 0)
     with ThreadPoolExecutor(1) as executor:
         pydwfl.profile_files([DEMO.perf_data] * 3, executor, symfs=DEMO.sysroot)
     assert sum(name.endswith("/raytracer") for name in opened) == openings

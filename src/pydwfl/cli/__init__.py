@@ -1,4 +1,9 @@
-"""The command line. Each command is a module with `add_arguments(parser)` and `run(arguments) -> int`."""
+"""The command line.
+
+Each command is an entry in `_COMMANDS` and a module of the same name, with `add_arguments(parser)`,
+`run(arguments) -> int` and, if argparse needs help, `parse(parser, words)`. The commands share `options`
+(flags), `inputs` (reading recordings), `summary` (the closing summary) and `console` (messages).
+"""
 
 import argparse
 import gc
@@ -9,7 +14,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from pydwfl.cli.messages import say
+from pydwfl.cli.console import EXIT_FAILURE, EXIT_USAGE, say
 from pydwfl.errors import Error, UsageError
 
 _COMMANDS = {
@@ -18,7 +23,6 @@ _COMMANDS = {
     "script": "run a Python script written for `perf script -s`",
     "stack": "print every thread's stack, of a running process or from a core file",
 }
-_UNUSABLE, _USAGE = 1, 2
 
 
 class _Version(argparse.Action):
@@ -40,7 +44,7 @@ def _terminate(*_: object) -> NoReturn:
 
 
 def _help_formatter(prog: str) -> argparse.HelpFormatter:
-    # Left to find the width itself, argparse imports shutil and three compressors, help or no help.
+    # Left to find the width itself, argparse imports shutil and three compressors on every run.
     return argparse.HelpFormatter(prog, width=((os.isatty(1) and os.get_terminal_size().columns) or 100) - 2)
 
 
@@ -62,7 +66,7 @@ def _run(words: list[str]) -> int:
     for name, purpose in _COMMANDS.items():
         commands.add_parser(name, help=purpose)
     parser.parse_args(words)
-    return _USAGE
+    return EXIT_USAGE
 
 
 def main() -> NoReturn:
@@ -75,10 +79,10 @@ def main() -> NoReturn:
             sys.stdout.flush()
     except Error as error:
         say(str(error))
-        status = _USAGE if isinstance(error, UsageError) else _UNUSABLE
+        status = EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAILURE
     except MemoryError:
         say("out of memory; select fewer samples with --pid, --event or --time")
-        status = _UNUSABLE
+        status = EXIT_FAILURE
     except BrokenPipeError:
         with suppress(OSError):  # Python would complain about the unwritten rest as it exits
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -89,6 +93,6 @@ def main() -> NoReturn:
         status = 128 + signal.SIGTERM
     except OSError as error:
         say(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
-        status = _UNUSABLE
+        status = EXIT_FAILURE
     gc.freeze()  # spares the collections at exit
     sys.exit(status)

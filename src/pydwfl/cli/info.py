@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from pydwfl.cli import options
-from pydwfl.cli import summary as report
-from pydwfl.cli.progress import progress
+from pydwfl.cli.console import reading_progress
+from pydwfl.cli.summary import describe_ends, describe_file
 from pydwfl.output.destination import destination
+from pydwfl.output.formats import ADDRESSES_ONLY
 from pydwfl.output.text import printable
 from pydwfl.perf.recording import Opener, Recording
 from pydwfl.perf.summary import FileUse, Summary
@@ -25,11 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    keywords = options.recording_keywords(arguments)
-    keywords.update(inline=False, lines=False, demangle=False)
-    opener = Opener(**keywords)
-    with opener.open(arguments.file or arguments.input or "perf.data") as recording:
-        with progress(recording.stream.name, recording.stream.size, "B", True) as recording.on_progress:
+    keywords: dict[str, Any] = {**options.recording_keywords(arguments), **ADDRESSES_ONLY}
+    with Opener(**keywords).open(arguments.file or arguments.input or "perf.data") as recording:
+        with reading_progress(recording, wanted=True):
             facts = _read_facts(recording)
         summary, unreached = recording.summary, recording.unreached_files()
     if arguments.json:
@@ -101,7 +100,7 @@ def _lines(facts: dict[str, Any], summary: Summary, unreached: list[FileUse]) ->
         "Command": " ".join(facts["command"] or ()),
         "Time": times
         and f"{times[0] / 1e9:.6f} to {times[1] / 1e9:.6f} ({(times[1] - times[0]) / 1e9:.3f} s)",
-        "Stacks": report.describe_ends(summary),
+        "Stacks": describe_ends(summary),
     }
     yield from (f"{label:9}{text}" for label, text in overview.items() if text)
     processes = facts["processes"]
@@ -116,10 +115,8 @@ def _lines(facts: dict[str, Any], summary: Summary, unreached: list[FileUse]) ->
             for p in processes[:_MOST_PROCESSES]
         ]
         + [f"{'':8} and {len(processes) - _MOST_PROCESSES} more"] * (len(processes) > _MOST_PROCESSES),
-        "Files that stacks reached": [
-            f"  {use.status:11} {report.describe_file(use)}" for use in summary.files
-        ],
-        "Other mapped files": [f"  {use.status:11} {report.describe_file(use, 0)}" for use in unreached],
+        "Files that stacks reached": [f"  {use.status:11} {describe_file(use)}" for use in summary.files],
+        "Other mapped files": [f"  {use.status:11} {describe_file(use, 0)}" for use in unreached],
         "Damage": [f"  {text}" for text in summary.damage],
         "What to do": [f"  {text}" for text in summary.advice],
     }

@@ -10,6 +10,12 @@ _UNWINDER_KEYWORDS = ("symfs", "buildid_dir", "search", "inline", "lines", "dema
 _RECORDING_KEYWORDS = ("kallsyms", "vmlinux", "pid", "tid", "comm", "event", "time")
 
 
+def add_summary_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--strict", action="store_true", help="exit with 3 if a file is damaged or a binary is not found")
+    add("-q", "--quiet", action="store_true", help="no progress bar and no closing summary")
+
+
 def add_unwinder_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("finding files").add_argument
     add("--symfs", metavar="DIR", help="the recorded machine's root folder, or a copy of its files")

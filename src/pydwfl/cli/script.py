@@ -5,12 +5,9 @@ import atexit
 import sys
 
 from pydwfl.cli import options
-from pydwfl.cli import summary as report
-from pydwfl.cli.messages import say
-from pydwfl.cli.progress import progress
+from pydwfl.cli.console import EXIT_FAILURE, reading_progress, warn
+from pydwfl.cli.summary import conclude
 from pydwfl.scripting.runner import Script, is_from_script, open_for_script
-
-_FAILED = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("handler", metavar="HANDLER.py", help="defines trace_begin, process_event or trace_end")
     add("words", metavar="ARGS", nargs="*", default=[], help="for the script; put -- before its flags")
     add("-i", "--input", metavar="FILE", default="perf.data", help='default perf.data; "-" is standard input')
-    add("--strict", action="store_true", help="exit with 3 if the file is damaged or a binary is not found")
-    add("-q", "--quiet", action="store_true", help="no progress bar and no closing summary")
+    options.add_summary_flags(parser)
     options.add_recording_flags(parser)
 
 
@@ -38,19 +34,17 @@ def run(arguments: argparse.Namespace) -> int:
     shows_progress = not arguments.quiet and not (sys.stdout and sys.stdout.isatty())
     with open_for_script(arguments.input, **options.recording_keywords(arguments)) as recording:
         try:
-            with progress(recording.stream.name, recording.stream.size, "B", shows_progress) as update:
-                recording.on_progress = update
-                script.run(recording, arguments.words, lambda warning: say(f"warning: {warning}"))
+            with reading_progress(recording, shows_progress):
+                script.run(recording, arguments.words, warn)
         except Exception as error:
-            if (isinstance(error, BrokenPipeError) and _reader_has_left()) or not is_from_script(error):
+            if (isinstance(error, BrokenPipeError) and _output_is_unread()) or not is_from_script(error):
                 raise
             sys.excepthook(type(error), error, error.__traceback__)
-            return _FAILED
+            return EXIT_FAILURE
         finally:
             _flush_output()
         summary = recording.summary
-    closing = report.closing_lines(summary)
-    return report.conclude([summary], closing, quiet=arguments.quiet, strict=arguments.strict)
+    return conclude([summary], quiet=arguments.quiet, strict=arguments.strict)
 
 
 def _flush_output() -> None:
@@ -60,8 +54,8 @@ def _flush_output() -> None:
         sys.stdout.flush()
 
 
-def _reader_has_left() -> bool:
-    """Tells a closed standard output from a broken pipe of the script's own."""
+def _output_is_unread() -> bool:
+    """Whether the reader of standard output has gone. If not, the broken pipe is the script's own."""
     import select
 
     output = select.poll()

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 
 from pydwfl.cli import options
-from pydwfl.cli.messages import say
+from pydwfl.cli.console import say
 from pydwfl.errors import UsageError
 from pydwfl.live.core.open import open_core
 from pydwfl.live.process.attach import attach
@@ -12,11 +12,11 @@ from pydwfl.model import Frame, Stack
 from pydwfl.output.destination import destination
 from pydwfl.output.text import printable
 
-_FIND_IT = "say where it is with --symfs or --search"
+_REMEDY = "say where it is with --symfs or --search"
 _EXPLANATIONS = {
     "truncated": "the rest of the stack could not be read",
-    "missing-binary": "{module} was not found; {find_it}",
-    "mismatched-binary": "the file at hand is not the {module} that was running; {find_it}",
+    "missing-binary": "{module} was not found; {remedy}",
+    "mismatched-binary": "the file at hand is not the {module} that was running; {remedy}",
     "no-unwind-info": "nothing in {module} says how to find the caller",
     "unmapped": "no code is mapped at the next address",
     "bad-frame": "the next frame makes no sense; the stack may be corrupt",
@@ -48,7 +48,7 @@ def _process_lines(arguments: argparse.Namespace) -> Iterator[str]:
     with attach(arguments.pid, **options.unwinder_keywords(arguments)) as process:
         stacks = process.stacks()
         yield f"Process {process.pid}"
-        yield from _thread_lines(stacks, process.thread_names(), _FIND_IT)
+        yield from _thread_lines(stacks, process.thread_names(), _REMEDY)
 
 
 def _core_lines(arguments: argparse.Namespace) -> Iterator[str]:
@@ -58,17 +58,17 @@ def _core_lines(arguments: argparse.Namespace) -> Iterator[str]:
         yield f"Process {core.pid}, {core.arch}" + (
             f", dumped on signal {core.signal}" if core.signal else ""
         )
-        yield from _thread_lines(core.stacks(), core.thread_names(), f"{_FIND_IT}, or --exe for the program")
+        yield from _thread_lines(core.stacks(), core.thread_names(), f"{_REMEDY}, or --exe for the program")
 
 
-def _thread_lines(stacks: dict[int, Stack], names: dict[int, str], find_it: str) -> Iterator[str]:
+def _thread_lines(stacks: dict[int, Stack], names: dict[int, str], remedy: str) -> Iterator[str]:
     digits = len(f"{max((pc for stack in stacks.values() for pc in stack.pcs), default=0):x}")
     for tid, stack in stacks.items():
         yield ""
         yield f'Thread {tid} "{names[tid]}"' if tid in names else f"Thread {tid}"
         for number, frame in enumerate(stack.frames):
             yield f"  #{number:<3} 0x{frame.pc:0{digits}x} {_describe(frame)}"
-        yield f"  {_describe_end(stack, find_it)}"
+        yield f"  {_describe_end(stack, remedy)}"
 
 
 def _describe(frame: Frame) -> str:
@@ -86,7 +86,7 @@ def _describe(frame: Frame) -> str:
     return text
 
 
-def _describe_end(stack: Stack, find_it: str) -> str:
+def _describe_end(stack: Stack, remedy: str) -> str:
     if stack.end not in _EXPLANATIONS:
         return stack.end
     last = stack.frames[-1] if stack.frames else None
@@ -95,4 +95,4 @@ def _describe_end(stack: Stack, find_it: str) -> str:
         return f"{stack.end}: the code of {module} is not to be had, and the stack does not show its caller"
     if last and last.build_id and stack.end.endswith("-binary"):
         module += f" (build id {last.build_id})"
-    return f"{stack.end}: {_EXPLANATIONS[stack.end].format(module=module, find_it=find_it)}"
+    return f"{stack.end}: {_EXPLANATIONS[stack.end].format(module=module, remedy=remedy)}"

@@ -1,23 +1,24 @@
-"""The closing summary."""
+"""The closing summary of one recording or of many, and the exit status that follows from it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from pydwfl.cli.messages import say
+from pydwfl.cli.console import EXIT_FAILURE, EXIT_STRICT, say, warn
 from pydwfl.perf.summary import FileUse, Summary
 
 _MOST_FILES = 5
 _MOST_PLACES = 4
-_NOT_STRICT = 3
+_MOST_ADVICE = 5
 
 
-def counted(count: int, noun: str) -> str:
+def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_ends(summary: Summary) -> str:
     ends = sorted(summary.ends.items(), key=lambda item: -item[1])
     return (
-        counted(summary.samples, "sample")
+        _counted(summary.samples, "sample")
         + (": " if ends else "")
         + ", ".join(f"{n} {end}" for end, n in ends)
     )
@@ -26,12 +27,12 @@ def describe_ends(summary: Summary) -> str:
 def describe_file(use: FileUse, most_places: int | None = None) -> str:
     text = f"{use.path} ({f'build id {use.build_id}' if use.build_id else 'no build id recorded'})"
     if use.stacks_cut:
-        text += f" ended {counted(use.stacks_cut, 'stack')}"
+        text += f" ended {_counted(use.stacks_cut, 'stack')}"
     if use.found_at is not None:
         return text if use.found_at == use.path else f"{text}; at {use.found_at}"
     if most_places == 0:
         return text
-    # The places that had a file come first, since they say most.
+    # The places that had a file of that name come first, since why it was rejected says most.
     attempts = sorted(use.tried, key=lambda attempt: attempt.problem is None)
     places = [f"{place} ({problem})" if problem else place for place, problem in attempts]
     more = len(places) - len(places[:most_places])
@@ -42,7 +43,7 @@ def describe_file(use: FileUse, most_places: int | None = None) -> str:
     )
 
 
-def closing_lines(summary: Summary) -> Iterator[str]:
+def _closing_lines(summary: Summary) -> Iterator[str]:
     yield f"{summary.name}: {describe_ends(summary)}"
     notable = [use for use in summary.files if use.status != "found"]
     for use in notable[:_MOST_FILES]:
@@ -53,14 +54,45 @@ def closing_lines(summary: Summary) -> Iterator[str]:
     yield from summary.advice
 
 
-def conclude(summaries: Sequence[Summary], closing: Iterable[str], *, quiet: bool, strict: bool) -> int:
-    """Says what is left to say, and returns the exit status. Damage is told even when `quiet`."""
+def _combined(summaries: Sequence[Summary], file_count: int) -> Summary:
+    """One summary for several recordings, no longer than that of one."""
+    ends: Counter[str] = Counter()
+    advice: Counter[str] = Counter()
+    files: dict[tuple[str, str | None, str], FileUse] = {}
     for summary in summaries:
-        for warning in summary.damage:
-            say(f"warning: {summary.name}: {warning}")
-    for line in () if quiet else closing:
-        say(line)
-    return _NOT_STRICT if strict and any(map(_fails_strict, summaries)) else 0
+        ends.update(summary.ends)
+        advice.update(summary.advice)
+        for use in summary.files:
+            key = use.path, use.build_id, use.status
+            files[key] = use.plus(files.get(key))
+    read = len(summaries)
+    return Summary(
+        name=f"{read} recordings" if read == file_count else f"{read} of {file_count} recordings",
+        ends=ends,
+        files=sorted(files.values(), key=lambda use: (-use.stacks_cut, use.path)),
+        lost=sum(summary.lost for summary in summaries),
+        damage=[],
+        advice=[
+            text if count == read else f"in {_counted(count, 'recording')}: {text}"
+            for text, count in advice.most_common(_MOST_ADVICE)
+        ],
+    )
+
+
+def conclude(summaries: Sequence[Summary], file_count: int = 1, *, quiet: bool, strict: bool) -> int:
+    """Prints the closing summary, or only the damage when `quiet`, and returns the exit status.
+
+    `file_count` includes the files that could not be read, which have no summary.
+    """
+    for summary in summaries:
+        for damage in summary.damage:
+            warn(f"{summary.name}: {damage}")
+    if not quiet:
+        for line in _closing_lines(summaries[0] if file_count == 1 else _combined(summaries, file_count)):
+            say(line)
+    if len(summaries) < file_count:
+        return EXIT_FAILURE
+    return EXIT_STRICT if strict and any(map(_fails_strict, summaries)) else 0
 
 
 def _fails_strict(summary: Summary) -> bool:

@@ -1,7 +1,8 @@
 """Many recordings as one profile: in this process, in forked workers, or on an executor.
 
-Each way yields parts in the order of the files, and a part holds neighbouring files only. Merging keeps
-things in order of first appearance, so the result does not depend on who read what.
+Each of the three yields "parts" in the order of the files. A part is the `MergedFiles` of one file or of
+several neighbouring ones. Merging keeps the order of first appearance, so the result does not depend on which
+worker read which file.
 """
 
 import os
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydwfl.binaries.files.finder import Path
 from pydwfl.errors import UsageError, checked_integer, checked_paths
-from pydwfl.fleet.reader import FileProfiler, FileResult, MergedFiles
+from pydwfl.fleet.profiler import FileProfiler, FileResult, MergedFiles
 from pydwfl.perf.recording import Options
 
 if TYPE_CHECKING:
@@ -36,9 +37,11 @@ def profile_files(
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"profile_files() got an unexpected keyword argument {min(unknown)!r}")
     # Every worker needs the options, so an iterator must not be spent by the first.
-    lasting = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+    reusable = {
+        name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()
+    }
     merged = MergedFiles()
-    with closing(_parts(checked_paths("the recordings", paths), lasting, executor, jobs)) as parts:
+    with closing(_parts(checked_paths("the recordings", paths), reusable, executor, jobs)) as parts:
         for part in parts:
             merged.merge(part)
             if on_file:
@@ -57,10 +60,10 @@ def _parts(
         from pydwfl.fleet.submitted import submitted_parts
 
         return submitted_parts(paths, options, executor)
-    reader = FileProfiler(options)
+    profiler = FileProfiler(options)
     jobs = min(jobs or len(os.sched_getaffinity(0)), len(paths), MOST_JOBS)
     if jobs > 1:
         from pydwfl.fleet.forked import forked_parts
 
-        return forked_parts(paths, reader, jobs)
-    return (reader.profile(path) for path in paths)
+        return forked_parts(paths, profiler, jobs)
+    return (profiler.profile(path) for path in paths)

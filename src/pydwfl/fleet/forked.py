@@ -15,7 +15,7 @@ from itertools import accumulate, groupby
 from typing import BinaryIO, NoReturn
 
 from pydwfl.errors import Error
-from pydwfl.fleet.reader import FileProfiler, MergedFiles
+from pydwfl.fleet.profiler import FileProfiler, MergedFiles
 
 # A worker merges a batch of files before it answers, since an answer costs about as much as a merge.
 _FILES_PER_BATCH = 8
@@ -23,8 +23,10 @@ _BATCHES_AHEAD = 4  # for each worker; bounds the answers that wait in memory fo
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
 
-def forked_parts(paths: Sequence[str], reader: FileProfiler, jobs: int) -> Generator[MergedFiles, None, None]:
-    pool = _Pool(paths, reader, jobs)
+def forked_parts(
+    paths: Sequence[str], profiler: FileProfiler, jobs: int
+) -> Generator[MergedFiles, None, None]:
+    pool = _Pool(paths, profiler, jobs)
     try:
         position = 0
         while position < len(paths):
@@ -56,8 +58,8 @@ def _size(path: str) -> int:
 
 
 class _Pool:
-    def __init__(self, paths: Sequence[str], reader: FileProfiler, jobs: int) -> None:
-        self._paths, self._reader, self._jobs = paths, reader, jobs
+    def __init__(self, paths: Sequence[str], profiler: FileProfiler, jobs: int) -> None:
+        self._paths, self._profiler, self._jobs = paths, profiler, jobs
         self._waiting = batches(list(map(_size, paths)), jobs)
         self._workers: list[_Worker] = []
         self._parts: dict[int, MergedFiles] = {}
@@ -89,10 +91,10 @@ class _Pool:
             (worker or self._fork()).begin(self._waiting.pop(0))
 
     def _fork(self) -> "_Worker":
-        # A signal must find the child with its own handlers, and the parent with the child on its list.
+        # Signals wait until the child has set its own handlers, and the parent has listed the child to stop.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
-            self._workers.append(_Worker(self._paths, self._reader, self._workers))
+            self._workers.append(_Worker(self._paths, self._profiler, self._workers))
         except OSError as error:
             raise Error(f"cannot start a worker: {error.strerror}; use fewer --jobs") from None
         finally:
@@ -104,18 +106,18 @@ class _Pool:
         try:
             answer = pickle.load(worker.answers)
         except (EOFError, pickle.UnpicklingError):
-            self._bury(worker, batch)
+            self._recover(worker, batch)
             return
         if isinstance(answer, Error):
             raise answer
         self._parts[batch.start] = answer
 
-    def _bury(self, worker: "_Worker", batch: range) -> None:
+    def _recover(self, worker: "_Worker", batch: range) -> None:
         """Gives up the file that a dead worker was reading, and has the rest of its batch read again."""
         self._workers.remove(worker)
-        fate = worker.stop()
+        cause_of_death = worker.stop()
         lost = worker.reading[0]
-        reason = f"its worker {fate}; to see whether the file is the cause, unwind it alone"
+        reason = f"its worker {cause_of_death}; to see whether the file is the cause, unwind it alone"
         self._parts[lost] = MergedFiles.failure(self._paths[lost], reason)
         self._waiting += filter(None, [range(batch.start, lost), range(lost + 1, batch.stop)])
         self._waiting.sort(key=lambda waiting: waiting.start)
@@ -124,10 +126,10 @@ class _Pool:
 class _Worker:
     """A child process that is sent batches, and answers each with a part or an error."""
 
-    def __init__(self, paths: Sequence[str], reader: FileProfiler, others: Sequence["_Worker"]) -> None:
+    def __init__(self, paths: Sequence[str], profiler: FileProfiler, others: Sequence["_Worker"]) -> None:
         self.batch = range(0)
         self.reading = memoryview(mmap.mmap(-1, 8)).cast("q")
-        """The index of the file in hand, in memory that outlives the child."""
+        """The index of the file that the child is reading, in shared memory that outlives it."""
         their_orders, self._orders = _pipe()
         self.answers, their_answers = _pipe()
         with their_orders, their_answers:
@@ -135,7 +137,7 @@ class _Worker:
             if self._pid == 0:
                 for worker in (self, *others):  # so that each child notices if the parent dies
                     worker._close_pipes()
-                self._serve(paths, reader, their_orders, their_answers)
+                self._serve(paths, profiler, their_orders, their_answers)
 
     def begin(self, batch: range) -> None:
         self.batch = batch
@@ -160,25 +162,25 @@ class _Worker:
         self.answers.close()
 
     def _serve(
-        self, paths: Sequence[str], reader: FileProfiler, orders: BinaryIO, answers: BinaryIO
+        self, paths: Sequence[str], profiler: FileProfiler, orders: BinaryIO, answers: BinaryIO
     ) -> NoReturn:
         try:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which stops us
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
             while True:
-                answer = self._answer(paths, reader, pickle.load(orders))
+                answer = self._answer(paths, profiler, pickle.load(orders))
                 answers.write(pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))
                 answers.flush()
         finally:
-            os._exit(1)  # never into the parent's code, which would write or remove its output
+            os._exit(1)  # returning would run the parent's code, which writes or removes the output
 
-    def _answer(self, paths: Sequence[str], reader: FileProfiler, batch: range) -> MergedFiles | Error:
+    def _answer(self, paths: Sequence[str], profiler: FileProfiler, batch: range) -> MergedFiles | Error:
         merged = MergedFiles()
         try:
             for index in batch:
                 self.reading[0] = index
-                merged.merge(reader.profile(paths[index]))
+                merged.merge(profiler.profile(paths[index]))
         except Error as error:
             return error
         return merged

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydwfl.errors import UsageError, checked_paths, optional_path
 from pydwfl.fleet.forked import forked_parts
-from pydwfl.fleet.reader import FileProfiler, FileResult, MergedFiles
+from pydwfl.fleet.profiler import FileProfiler, FileResult, MergedFiles
 
 _MOST_PENDING = 256  # bounds the profiles that wait in memory to be merged
 _PATH_OPTIONS = ("symfs", "buildid_dir", "kallsyms", "vmlinux")
@@ -38,7 +38,7 @@ def submitted_parts(
             except UsageError:
                 raise
             except BrokenProcessPool:
-                # It has dropped all its work. Our own workers carry on, and can tell which file is fatal.
+                # The pool has dropped all its work. Forked workers take over, and can tell which file kills.
                 warnings.warn("the pool broke; forking for the other files", RuntimeWarning, stacklevel=3)
                 yield from forked_parts(paths[position:], FileProfiler(options), len(os.sched_getaffinity(0)))
                 return
@@ -52,15 +52,15 @@ def submitted_parts(
 
 
 def profile_file(run: bytes, options: Mapping[str, Any], path: str) -> MergedFiles:
-    """A worker's task. Each thread keeps its caches for one run: by the next, the trees may have changed."""
+    """A worker's task. A thread keeps its caches for one run only, since files may change between runs."""
     if getattr(_this_thread, "run", None) != run:
-        _this_thread.reader, _this_thread.run = FileProfiler(options), run
-    reader: FileProfiler = _this_thread.reader
-    return reader.profile(path)
+        _this_thread.profiler, _this_thread.run = FileProfiler(options), run
+    profiler: FileProfiler = _this_thread.profiler
+    return profiler.profile(path)
 
 
 def _submit(executor: Executor, run: bytes, options: Mapping[str, Any], path: str) -> Future[MergedFiles]:
-    """An executor that has broken down fails the file in its turn, after those that it finished."""
+    """If the executor refuses the task, the future holds the error, so that failures stay in file order."""
     try:
         return executor.submit(profile_file, run, options, path)
     except Exception as error:

@@ -4,7 +4,9 @@ Each folder is one job, with its C files and the Python that fronts them. The bu
 types `ffi` and `lib`. Its classes, such as `pd_walk` and `Pointer`, exist only under `TYPE_CHECKING`.
 """
 
-from typing import TypeVar
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from pydwfl.errors import LibraryError
 
@@ -18,7 +20,11 @@ except ImportError as error:
         "`dnf install elfutils-libs` or conda-forge's `elfutils`"
     ) from None
 
+if TYPE_CHECKING:
+    from pydwfl.native._core import Struct
+
 _Result = TypeVar("_Result")
+_UNSIGNED: dict[int, Literal["B", "H", "I", "Q"]] = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 lib.elf_version(lib.EV_CURRENT)
 
@@ -30,4 +36,13 @@ def enough_memory(result: _Result) -> _Result:
     return result
 
 
-__all__ = ["enough_memory", "ffi", "lib"]
+def column(structs: Struct, count: int, field: str) -> list[int]:
+    """An unsigned field of each of `count` structs in a row, read far faster than one struct at a time."""
+    struct = ffi.typeof(structs).item
+    member, stride = dict(struct.fields)[field], ffi.sizeof(struct)
+    size = ffi.sizeof(member.type)
+    numbers = memoryview(ffi.buffer(structs, count * stride)).cast(_UNSIGNED[size])
+    return numbers[member.offset // size :: stride // size].tolist()
+
+
+__all__ = ["column", "enough_memory", "ffi", "lib"]

@@ -1,1 +1,1 @@
-"""A file for each output format."""
+"""The output formats: a file for each, registered in formats.py."""

@@ -55,7 +55,7 @@ def _written(fd: int) -> Iterator[BinaryIO]:
         yield file
         file.flush()
     finally:
-        with suppress(OSError):  # only a repeat of the error that is on its way
+        with suppress(OSError):  # it can only repeat the error that is being raised
             file.close()
 
 

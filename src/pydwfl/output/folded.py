@@ -4,16 +4,15 @@ import os
 from typing import BinaryIO
 
 from pydwfl.model import Location
+from pydwfl.native.output import Renderer, Texts
 from pydwfl.native.totals import Totals
-from pydwfl.native.untyped import ffi, lib
-from pydwfl.output.templates import LineWriter, Texts
 from pydwfl.output.text import printable
 from pydwfl.output.viewers import WHOLE_ENDS, shown_frames
 from pydwfl.profile import Context, Profile
 
 
 def write_folded(profile: Profile, out: BinaryIO) -> None:
-    """Stacks that read alike become one line. The lines are sorted, so equal profiles give equal text."""
+    """Stacks with the same text become one line. The lines are sorted, so equal profiles give equal text."""
     several_events = len(profile.events) > 1
     roots = [_root(context, several_events) for context in profile.contexts]
     names = list(map(_names, profile.locations))
@@ -24,30 +23,28 @@ def write_folded(profile: Profile, out: BinaryIO) -> None:
     ranks = [name_ranks[name] for row in names for name in row]
     widths = map(len, names) if len(ranks) > len(names) else None
     lines.merge(profile.totals, map(root_ranks.__getitem__, roots), ranks, widths)
-    lib.pd_totals_sort(lines.native)
-    texts = Texts(root_ranks), Texts(f";{name}" for name in name_ranks)
-    tables = [ffi.new("pd_texts *", table.native) for table in texts]
-    LineWriter(out).write(lines.native.count, lib.pd_render_folded, lines.native, *tables)
+    lines.sort()
+    Renderer(out).write_folded(lines, Texts(root_ranks), Texts(f";{name}" for name in name_ranks))
 
 
-def _word(text: str) -> str:
+def _escaped(text: str) -> str:
     return printable(text).replace(";", ":")
 
 
 def _root(context: Context, several_events: bool) -> str:
-    """Events are never added together, and a short stack hangs under the reason why it is short."""
-    words = [context.event] if several_events else []
-    words.append(context.comm or "[unknown]")
+    """The start of a line. It keeps events apart, and groups incomplete stacks by why they ended."""
+    parts = [context.event] if several_events else []
+    parts.append(context.comm or "[unknown]")
     if context.end not in WHOLE_ENDS:
-        words.append(f"[{context.end}]")
-    return ";".join(map(_word, words))
+        parts.append(f"[{context.end}]")
+    return ";".join(map(_escaped, parts))
 
 
 def _names(location: Location) -> list[str]:
-    """Innermost first."""
+    """The frames at a location, innermost first."""
     if location.function and not location.inlined and not location.file:
-        return [_word(location.function)]
+        return [_escaped(location.function)]
     return [
-        _word(f"{name} ({os.path.basename(file)}:{line or 0})" if file else name)
+        _escaped(f"{name} ({os.path.basename(file)}:{line or 0})" if file else name)
         for name, _, file, line, _ in shown_frames(location)
     ]

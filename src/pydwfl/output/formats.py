@@ -1,31 +1,72 @@
-"""The formats by name and suffix. Each writer is imported only when it is used."""
+"""The registry of output formats. A new format is a file with its writer, and an entry in `FORMATS`."""
 
 import os
-from typing import BinaryIO
+from collections.abc import Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from pydwfl.errors import UsageError, checked_path
 from pydwfl.output.destination import destination
 from pydwfl.profile import Profile
 
-PROFILE_FORMATS = ("folded", "flamegraph", "pprof")
-"""Those that add samples up, and so can merge recordings."""
-FORMATS = ("script", "jsonl", "perf", *PROFILE_FORMATS)
-BINARY_FORMATS = ("pprof", "perf")
+if TYPE_CHECKING:
+    from pydwfl.perf.recording import Recording
 
-_SUFFIXES = {
-    "jsonl": (".jsonl", ".ndjson", ".json"),
-    "perf": (".data",),
-    "folded": (".folded", ".collapsed"),
-    "flamegraph": (".html", ".htm"),
-    "pprof": (".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof"),
+
+class Format(NamedTuple):
+    name: str
+    writer: str
+    """MODULE.FUNCTION in this package, imported only when it is used. It takes a source and a file."""
+    suffixes: tuple[str, ...] = ()
+    keywords: Mapping[str, bool] = {}
+    """Those of `pydwfl.open` that the format implies, such as to skip work whose result it does not show."""
+    settings: tuple[str, ...] = ()
+    """The writer's own keywords."""
+    adds_up: bool = False
+    """Whether the source is a Profile of all the recordings, rather than each Recording in turn."""
+    is_binary: bool = False
+
+    def write(self, source: "Profile | Recording", out: BinaryIO, **settings: object) -> None:
+        """Calls the writer, with those of the `settings` that it takes."""
+        module, function = self.writer.split(".")
+        writer = getattr(import_module(f"pydwfl.output.{module}"), function)
+        writer(source, out, **{name: settings[name] for name in self.settings})
+
+
+ADDRESSES_ONLY = {"inline": False, "lines": False, "demangle": False}
+_BY_FUNCTION = {"by_function": True}
+
+FORMATS = {
+    format.name: format
+    for format in (
+        Format("script", "script.write_script", (), {"like_perf": True}, ("field_lists", "nanoseconds")),
+        Format("jsonl", "jsonl.write_jsonl", (".jsonl", ".ndjson", ".json")),
+        Format("perf", "perf_data.write_perf_data", (".data",), ADDRESSES_ONLY, is_binary=True),
+        Format("folded", "folded.write_folded", (".folded", ".collapsed"), _BY_FUNCTION, adds_up=True),
+        Format(
+            "flamegraph",
+            "flamegraph.write_flamegraph",
+            (".html", ".htm"),
+            _BY_FUNCTION,
+            ("title",),
+            adds_up=True,
+        ),
+        Format(
+            "pprof",
+            "pprof.write_pprof",
+            (".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof"),
+            adds_up=True,
+            is_binary=True,
+        ),
+    )
 }
+PROFILE_FORMATS = tuple(name for name, format in FORMATS.items() if format.adds_up)
 
 
 def format_for(path: str | None) -> str | None:
-    """The format that a file name's suffix stands for."""
-    return next(
-        (name for name, suffixes in _SUFFIXES.items() if (path or "").lower().endswith(suffixes)), None
-    )
+    """The name of the format that a file name's suffix stands for."""
+    path = (path or "").lower()
+    return next((name for name, format in FORMATS.items() if path.endswith(format.suffixes)), None)
 
 
 def write_profile(profile: Profile, path: str | os.PathLike[str], format: str | None = None) -> None:
@@ -37,19 +78,4 @@ def write_profile(profile: Profile, path: str | os.PathLike[str], format: str | 
             f"name the file .folded, .html or .pb.gz, or pass one of the formats {PROFILE_FORMATS}"
         )
     with destination(path) as out:
-        write_profile_to(out, profile, format, os.path.basename(path))
-
-
-def write_profile_to(out: BinaryIO, profile: Profile, format: str, title: str) -> None:
-    if format == "folded":
-        from pydwfl.output.folded import write_folded
-
-        write_folded(profile, out)
-    elif format == "flamegraph":
-        from pydwfl.output.flamegraph import write_flamegraph
-
-        write_flamegraph(profile, out, title)
-    else:
-        from pydwfl.output.pprof import write_pprof
-
-        write_pprof(profile, out)
+        FORMATS[format].write(profile, out, title=os.path.basename(path))

@@ -72,9 +72,10 @@ class _Encoder:
 
     def __init__(self, locations: Sequence[Location], events: list[str]) -> None:
         self._locations = locations
-        self._events = {event: position for position, event in enumerate(events)}
-        self._strings: dict[str, int] = Numbering()
-        self._strings[""] = 0
+        self._events = Numbering[str]()
+        self._events.numbers(events)
+        self._strings = Numbering[str]()
+        self._strings.numbers([""])  # pprof requires string 0 to be empty
         self._functions = Numbering[tuple[str, str, str]](first=1)
         self._location_ids = Numbering[int](first=1)
         self._encoded_id = cache(lambda index: _varint(self._location_ids[index]))
@@ -95,7 +96,7 @@ class _Encoder:
             unit = "nanoseconds" if _CLOCK_EVENT.match(event) else "count"
             yield _delimited(_SAMPLE_TYPE, _numbers(strings[f"{event}_samples"], strings["count"]))
             yield _delimited(_SAMPLE_TYPE, _numbers(strings[event], strings[unit]))
-        yield _varint(_DEFAULT_SAMPLE_TYPE << 3) + _varint(strings[next(iter(self._events))])
+        yield _varint(_DEFAULT_SAMPLE_TYPE << 3) + _varint(strings[self._events.in_order[0]])
         yield from self._mappings_and_locations()
         for names, number in self._functions.items():
             yield _delimited(_FUNCTION, _numbers(number, *(strings[name] for name in names)))

@@ -4,8 +4,9 @@ from typing import BinaryIO
 
 from pydwfl.errors import UsageError
 from pydwfl.model import Location
+from pydwfl.native.output import Hole
 from pydwfl.native.untyped import lib
-from pydwfl.output.templates import hole, write_samples
+from pydwfl.output.templates import write_samples
 from pydwfl.output.text import printable
 from pydwfl.perf.batch import ThreadContext
 from pydwfl.perf.format.events import BREAKPOINT, CACHE, HARDWARE, RAW, SOFTWARE, TRACEPOINT
@@ -16,8 +17,6 @@ DEFAULT_FIELDS = frozenset({"comm", "tid", "cpu", "time", "period", "event", "ip
 FIELDS = DEFAULT_FIELDS | {"pid", "srcline", "trace", "end"}
 
 _EVENT_TYPES = {"hw": HARDWARE, "sw": SOFTWARE, "trace": TRACEPOINT, "raw": RAW, "break": BREAKPOINT}
-_HEX, _HEX_COLUMN = hole(lib.PD_HOLE_PERF_HEX), hole(lib.PD_HOLE_PERF_HEX_COLUMN)
-_PERF_PC = hole(lib.PD_HOLE_PERF_PC)
 _HAS_CHAIN = 1 << lib.PD_FIELD_CALLCHAIN | 1 << lib.PD_FIELD_STACK_USER
 # Earlier versions of perf print offsets in the file for a chain's user frames, and narrower ids.
 _RUN_TIME_ADDRESSES_SINCE = (6, 4)
@@ -64,9 +63,9 @@ class _Script:
     def __init__(self, recording: Recording, field_lists: list[str], nanoseconds: bool) -> None:
         self._events = recording.stream.events
         self._event_fields = [parse_fields(field_lists, event.type) for event in self._events]
-        # A frame is worded once for all events.
+        # All events share a frame's template, so it has the fields of all of them.
         self._fields = fields = frozenset().union(*self._event_fields) or parse_fields(field_lists)
-        self._time = hole(lib.PD_HOLE_PERF_NANOSECONDS if nanoseconds else lib.PD_HOLE_PERF_MICROSECONDS)
+        self._time = Hole.PERF_NANOSECONDS if nanoseconds else Hole.PERF_MICROSECONDS
         self._id_width = 7 if recording.stream.is_by_perf_since(*_WIDE_IDS_SINCE) else 5
         self._shows_file_offsets = not recording.stream.is_by_perf_since(*_RUN_TIME_ADDRESSES_SINCE)
         self._shows_offsets = {"sym", "symoff"} <= fields
@@ -84,19 +83,23 @@ class _Script:
             "comm": f"{comm.rjust(0 if has_chain else 16)} ",
             "pid": f"{pid:{width}}{'/' if 'tid' in fields else ' '}",
             "tid": f"{tid:<{width}} " if "pid" in fields else f"{tid:{width}} ",
-            "cpu": hole(lib.PD_HOLE_PERF_CPU),
+            "cpu": Hole.PERF_CPU,
             "time": self._time,
-            "period": f"{hole(lib.PD_HOLE_PERF_PERIOD)} ",
+            "period": f"{Hole.PERF_PERIOD} ",
             "event": f"{printable(thread.event).rjust(max(len(each.name) for each in self._events))}: ",
-            "end": f"{hole(lib.PD_HOLE_END)} ",
-            "ip": f"\n{hole(lib.PD_HOLE_FRAMES)}" if has_chain else hole(lib.PD_HOLE_LEAF),
+            "end": f"{Hole.END} ",
+            "ip": f"\n{Hole.FRAMES}" if has_chain else Hole.LEAF,
         }
         return "".join(text for field, text in texts.items() if field in fields) + "\n"
 
     def chain_template(self, location: Location) -> str:
         module, _, file_offset, _, function, _, offset, kernel, file, line, inlined = location
-        address = f"{_HEX_COLUMN}{file_offset};" if self._shows_file_offsets and not kernel else _PERF_PC
-        plus = f"+0x{_HEX}{offset};" if self._shows_offsets and offset is not None else ""
+        address = (
+            f"{Hole.PERF_HEX_COLUMN}{file_offset};"
+            if self._shows_file_offsets and not kernel
+            else Hole.PERF_PC
+        )
+        plus = f"+0x{Hole.PERF_HEX}{offset};" if self._shows_offsets and offset is not None else ""
         source = _source_text(module, file_offset, file, line) if self._shows_lines else ""
         text = f"\t{address}{self._names[function]}{plus}{self._modules[module]}{source}\n"
         for call in inlined[::-1]:
@@ -106,9 +109,9 @@ class _Script:
 
     def leaf_template(self, location: Location) -> str:
         module, _, file_offset, _, function, _, offset, _, file, line, _ = location
-        plus = f"+0x{_HEX}{offset};" if self._shows_offsets and offset is not None else ""
+        plus = f"+0x{Hole.PERF_HEX}{offset};" if self._shows_offsets and offset is not None else ""
         source = _source_text(module, file_offset, file, line) if self._shows_lines else ""
-        return f" {_PERF_PC}{self._names[function]}{plus}{self._modules[module]}{source}"
+        return f" {Hole.PERF_PC}{self._names[function]}{plus}{self._modules[module]}{source}"
 
     def _name_text(self, function: str | None) -> str:
         return f" {printable(function or '[unknown]')}" if "sym" in self._fields else ""
@@ -121,5 +124,5 @@ def _source_text(module: str | None, offset: int, file: str | None, line: int | 
     if file is not None:
         return f"\n  {printable(file.rpartition('/')[2])}:{line or 0}"
     if module is not None:
-        return f"\n  {printable(module.rpartition('/')[2])}[{_HEX}{offset};]"
+        return f"\n  {printable(module.rpartition('/')[2])}[{Hole.PERF_HEX}{offset};]"
     return ""

@@ -1,10 +1,11 @@
-"""What the writers of profiles share: how a location is shown."""
+"""What the writers of profiles share: how frames and incomplete stacks are shown."""
 
 from typing import NamedTuple
 
 from pydwfl.model import Location
 
 WHOLE_ENDS = ("complete", "recorded", "no-user-stack")
+"""Stacks that end in any other way are shown under a root that names their end."""
 
 
 class ShownFrame(NamedTuple):

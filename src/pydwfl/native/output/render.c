@@ -5,7 +5,7 @@
 enum { MOST_DIGITS = 20 };
 static const uint64_t NANOSECONDS = 1000000000;
 
-/* Past the capacity only the size grows, which tells the caller to take the line back. */
+/* What exceeds the capacity is counted but not written, so the caller can tell that the line did not fit. */
 static inline void put(pd_output *out, const char *bytes, size_t size)
 {
     if (out->size + size <= out->capacity)
@@ -55,7 +55,7 @@ static inline template template_of(const pd_texts *texts, size_t n)
     return (template){texts->bytes + texts->starts[n], texts->bytes + texts->starts[n + 1]};
 }
 
-/* Copies a template up to its next hole and gives that, or 0 at the end. */
+/* Copies a template up to its next hole and returns that hole, or 0 at the end. */
 static inline int next_hole(pd_output *out, template *rest)
 {
     const char *hole = memchr(rest->at, 0, (size_t)(rest->end - rest->at));
@@ -179,7 +179,7 @@ static void put_row_value(pd_output *out, int hole, const pd_row *row, const pd_
     }
 }
 
-/* Keeps the line that `draft` has beyond `out`, if it fits. */
+/* `draft` is `out` plus one line. Extends `out` over that line if it fitted. */
 static bool keep_line(pd_output *out, const pd_output *draft)
 {
     if (draft->size <= draft->capacity)

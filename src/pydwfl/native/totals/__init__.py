@@ -1,17 +1,15 @@
-"""Owns a `pd_totals`: samples added up by a context's number and a row of frame numbers."""
+"""`Totals`: samples added up by stack. Contexts and frames are plain numbers here; `Profile` names them."""
 
-import struct
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from pydwfl.native import enough_memory
-from pydwfl.native.untyped import CData, ffi, lib
-
-_ENTRY = struct.Struct("=QQQII")  # pd_total
+from pydwfl.native import column, enough_memory, ffi, lib
 
 
 class Totals:
+    """Owns a `pd_totals`. Stored profiles name this class by its module, so neither can be renamed."""
+
     def __init__(self) -> None:
         self.native = ffi.gc(ffi.new("pd_totals *"), lib.pd_totals_clear)
 
@@ -25,9 +23,9 @@ class Totals:
         frames: Iterable[int],
         widths: Iterable[int] | None = None,
     ) -> None:
-        """Adds `other`, given the new number of each of its contexts and frames, all of them.
+        """Adds `other`, renumbered: its context n becomes `contexts[n]`, and its frame n `frames[n]`.
 
-        With `widths`, each of its frames becomes that many of `frames`.
+        With `widths`, its frame n becomes the next `widths[n]` of `frames` instead.
         """
         numbers = array("I", frames)
         starts = None if widths is None else array("I", accumulate(widths, initial=0))
@@ -37,33 +35,35 @@ class Totals:
         ]
         enough_memory(lib.pd_totals_merge(self.native, other.native, ffi.new("pd_renumbering *", tables)))
 
+    def sort(self) -> None:
+        """Orders the stacks by context, then by frames from the outermost. None may be added afterwards."""
+        lib.pd_totals_sort(self.native)
+
     def contexts(self) -> list[int]:
-        """The numbers in use, in order of first appearance."""
-        return list(
-            dict.fromkeys(memoryview(self._entries()).cast("I")[_ENTRY.size // 4 - 1 :: _ENTRY.size // 4])
-        )
+        """The context numbers in use, in order of first appearance."""
+        return list(dict.fromkeys(self._column("context")))
 
     def __iter__(self) -> Iterator[tuple[int, Sequence[int], int, int]]:
         """The context, frames, samples and period of each stack."""
         frames = memoryview(self._frames()).cast("I")
-        for samples, period, start, depth, context in _ENTRY.iter_unpack(self._entries()):
+        columns = map(self._column, ("context", "start", "depth", "samples", "period"))
+        for context, start, depth, samples, period in zip(*columns, strict=True):
             yield context, frames[start : start + depth], samples, period
 
     def __getstate__(self) -> tuple[bytes, bytes]:
-        return self._entries(), self._frames()
+        """The stored form, which must not change: an array of `pd_stored_total`, and one of uint32_t."""
+        stored = ffi.new("pd_stored_total[]", self.native.count)
+        lib.pd_totals_store(self.native, stored)
+        return ffi.buffer(stored)[:], self._frames()
 
     def __setstate__(self, state: tuple[bytes, bytes]) -> None:
-        self.native = ffi.gc(ffi.new("pd_totals *"), lib.pd_totals_clear)
-        entries, frames = ffi.from_buffer("pd_total[]", state[0]), ffi.from_buffer("uint32_t[]", state[1])
-        stored = ffi.new("pd_totals *", {"entries": entries, "count": len(entries), "frames": frames})
-        enough_memory(lib.pd_totals_merge(self.native, stored, ffi.NULL))
+        Totals.__init__(self)
+        stored = ffi.from_buffer("pd_stored_total[]", state[0])
+        frames = ffi.from_buffer("uint32_t[]", state[1])
+        enough_memory(lib.pd_totals_load(self.native, stored, len(stored), frames))
 
-    def _entries(self) -> bytes:
-        return _copied(self.native.entries, self.native.count * _ENTRY.size)
+    def _column(self, field: str) -> list[int]:
+        return column(self.native.entries, self.native.count, field)
 
     def _frames(self) -> bytes:
-        return _copied(self.native.frames, self.native.frame_count * 4)
-
-
-def _copied(pointer: CData, size: int) -> bytes:
-    return bytes(ffi.buffer(pointer, size)) if size else b""
+        return ffi.buffer(self.native.frames, self.native.frame_count * ffi.sizeof("uint32_t"))[:]

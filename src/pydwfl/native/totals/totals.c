@@ -12,7 +12,7 @@ void pd_totals_clear(pd_totals *totals)
     *totals = (pd_totals){0};
 }
 
-/* Room for a stack after the last. Asking again for as much does not move it. */
+/* Reserves `depth` frames after the last stack. A second call with the same depth returns the same place. */
 static uint32_t *room_for(pd_totals *totals, size_t depth)
 {
     uint32_t *frames = grown(totals->frames, &totals->frame_capacity, totals->frame_count + depth, sizeof *frames);
@@ -60,7 +60,8 @@ bool pd_totals_add(pd_totals *totals, uint32_t context, const uint32_t *frames, 
     return add_hashed(totals, added, frames, hash_of(&added, frames));
 }
 
-/* Finding a stack takes three loads that each depend on the last, and all miss the cache. Here they overlap. */
+/* Finding a stack takes three dependent loads (slot, entry, frames), and each misses the cache. Prefetching each
+ * level for the whole group lets those misses overlap. */
 bool pd_totals_add_group(pd_totals *totals, const pd_total *group, size_t count, const uint32_t *frames)
 {
     uint32_t hashes[PD_LARGEST_GROUP], likely[PD_LARGEST_GROUP];
@@ -104,14 +105,27 @@ static bool add_renumbered(pd_totals *totals, pd_total entry, const uint32_t *fr
 
 bool pd_totals_merge(pd_totals *totals, const pd_totals *other, const pd_renumbering *renumbering)
 {
-    for (size_t n = 0; n < other->count; n++) {
-        pd_total entry = other->entries[n];
-        const uint32_t *frames = other->frames + entry.start;
-        if (!(renumbering ? add_renumbered(totals, entry, frames, renumbering)
-                          : pd_totals_add(totals, entry.context, frames, entry.depth, entry.samples, entry.period)))
+    for (size_t n = 0; n < other->count; n++)
+        if (!add_renumbered(totals, other->entries[n], other->frames + other->entries[n].start, renumbering))
             return false;
-    }
     return true;
+}
+
+bool pd_totals_load(pd_totals *totals, const pd_stored_total *stored, size_t count, const uint32_t *frames)
+{
+    for (; count; count--, stored++)
+        if (!pd_totals_add(totals, stored->context, frames + stored->start, stored->depth, stored->samples,
+                           stored->period))
+            return false;
+    return true;
+}
+
+void pd_totals_store(const pd_totals *totals, pd_stored_total *stored)
+{
+    for (size_t n = 0; n < totals->count; n++) {
+        const pd_total *entry = &totals->entries[n];
+        stored[n] = (pd_stored_total){entry->samples, entry->period, entry->start, entry->depth, entry->context};
+    }
 }
 
 static int compare(const void *left, const void *right, void *all_frames)

@@ -1,16 +1,21 @@
-/* Samples added up by stack. A stack is a context and a row of frames, all just numbers here. */
+/* Samples added up by stack. A stack is a context and a list of frames, all of them plain numbers here. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
 
 #include "common/index.h"
 
-/* Python unpacks these with the format in pydwfl.native.totals. */
 typedef struct {
     uint64_t samples, period;
     uint64_t start; /* in `frames`, innermost first */
     uint32_t depth, context;
 } pd_total;
+
+/* An entry as a pickled Profile holds it, in the host's byte order. This is a file format: never change it. */
+typedef struct {
+    uint64_t samples, period, start;
+    uint32_t depth, context;
+} pd_stored_total;
 
 typedef struct {
     pd_total *entries;
@@ -30,11 +35,15 @@ enum { PD_LARGEST_GROUP = 32 };
 
 void pd_totals_clear(pd_totals *totals);
 
-/* These three are false when out of memory. `other` needs no index, and `renumbering` may be null. */
+/* These four return false when out of memory. */
 bool pd_totals_add(pd_totals *totals, uint32_t context, const uint32_t *frames, uint32_t depth,
                    uint64_t samples, uint64_t period);
 bool pd_totals_add_group(pd_totals *totals, const pd_total *group, size_t count, const uint32_t *frames);
 bool pd_totals_merge(pd_totals *totals, const pd_totals *other, const pd_renumbering *renumbering);
+bool pd_totals_load(pd_totals *totals, const pd_stored_total *stored, size_t count, const uint32_t *frames);
 
-/* By context, then by frames from the outermost. Nothing can be added afterwards. */
+/* `stored` must have room for every entry. */
+void pd_totals_store(const pd_totals *totals, pd_stored_total *stored);
+
+/* Orders by context, then by frames from the outermost. The index is left stale, so nothing may be added. */
 void pd_totals_sort(pd_totals *totals);

@@ -1,6 +1,5 @@
 """A Dask cluster as an executor that gives up rather than wait for ever."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,6 +7,9 @@ from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+import distributed
+from dask import config, utils
 
 from pydwfl.errors import Error, InputError, UsageError
 
@@ -18,40 +20,36 @@ _NO_SCHEDULER = "the Dask scheduler went away or cancelled the work"
 
 
 @contextmanager
-def cluster(address: str, say: Callable[[str], None]) -> Iterator[Executor]:
+def dask_executor(address: str, warn: Callable[[str], None]) -> Iterator[Executor]:
+    """Connects to the scheduler at `address`. `warn` is told of each worker that is lost."""
+    timeout = utils.parse_timedelta(config.get("distributed.comm.timeouts.connect"))
     try:
-        import distributed
-        from dask import config, utils
-    except ImportError:
-        raise Error("--scheduler needs Dask: pip install 'pydwfl[dask]', or use --jobs") from None
-    logging.disable()  # Dask logs each trouble with a traceback; we report them in a line
-    patience = utils.parse_timedelta(config.get("distributed.comm.timeouts.connect"))
-    try:
-        client = distributed.Client(address, timeout=patience, set_as_default=False)
+        client = distributed.Client(address, timeout=timeout, set_as_default=False)
     except (ValueError, TypeError) as error:
-        raise UsageError(f"--scheduler takes an address such as tcp://HOST:8786: {error}") from None
+        raise UsageError(str(error)) from None
     except Exception as error:
         raise InputError(
             f"cannot reach the Dask scheduler at {address} ({error}); check that `dask scheduler` runs there"
         ) from None
-    with client, _WatchedExecutor(client, patience, say) as executor:
+    with client, _WatchedExecutor(client, timeout, warn) as executor:
         yield executor
 
 
 class _WatchedExecutor(Executor):
-    """Dask itself moves a dead worker's tasks to the others, silently, and waits if there are none."""
+    """Reports lost workers, and fails the work when none is left. Dask alone would wait in silence."""
 
-    def __init__(self, client: Any, patience: float, say: Callable[[str], None]) -> None:
-        self._say = say
+    def __init__(self, client: Any, timeout: float, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._client = client
-        self._patience = patience
+        self._timeout = timeout
         self._pending: dict[Future[Any], object] = {}  # Dask drops a task once its future is let go
         self._failure: Error | None = None
         self._stopped = threading.Event()
         self._workers = set(client.nthreads())
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
-        # Not on Dask's callback thread: Python waits for that at exit, and Ctrl-C can strand a fetch.
+        # Results are fetched on a daemon thread. Python joins Dask's callback thread at exit, and after
+        # Ctrl-C a fetch there might never end.
         self._finished: SimpleQueue[tuple[Any, Future[Any]]] = SimpleQueue()
         threading.Thread(target=self._fetch_finished, daemon=True).start()
 
@@ -66,19 +64,17 @@ class _WatchedExecutor(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._stopped.set()
-        self._watcher.join(_WATCH_INTERVAL)  # for its last look
+        self._watcher.join(_WATCH_INTERVAL)  # lets it check the workers once more
 
     def _fetch_finished(self) -> None:
         while True:
             self._fetch(*self._finished.get())
 
     def _fetch(self, task: Any, future: Future[Any]) -> None:
-        from distributed import KilledWorker
-
         with suppress(InvalidStateError):  # it was cancelled, or given up
             try:
                 future.set_result(task.result())
-            except KilledWorker:
+            except distributed.KilledWorker:
                 future.set_exception(InputError("each worker that read it died; unwind it alone to see why"))
             except BaseException as error:
                 future.set_exception(self._explained(task, error))
@@ -92,21 +88,21 @@ class _WatchedExecutor(Executor):
         return error
 
     def _watch(self) -> None:
-        last_staffed, is_last_look = time.monotonic(), False
-        while not (is_last_look or self._failure):
-            is_last_look = self._stopped.wait(_WATCH_INTERVAL)
+        last_had_workers, is_last_check = time.monotonic(), False
+        while not (is_last_check or self._failure):
+            is_last_check = self._stopped.wait(_WATCH_INTERVAL)
             try:
                 present = set(self._client.nthreads())
             except Exception:
                 self._give_up(_NO_SCHEDULER)
                 return
             for address in sorted(self._workers - present):
-                self._say(f"warning: the Dask worker {address} is gone; its files go to the others")
+                self._warn(f"the Dask worker {address} is gone; its files go to the others")
             self._workers = present
             if present:
-                last_staffed = time.monotonic()
-            elif time.monotonic() - last_staffed > self._patience:
-                self._give_up(f"the cluster had no worker for {self._patience:g} s; start `dask worker`")
+                last_had_workers = time.monotonic()
+            elif time.monotonic() - last_had_workers > self._timeout:
+                self._give_up(f"the cluster had no worker for {self._timeout:g} s; start `dask worker`")
 
     def _give_up(self, reason: str) -> None:
         self._failure = InputError(reason)

@@ -9,7 +9,7 @@ from pydwfl.perf.recording import Opener, Recording
 from pydwfl.perf.summary import Summary
 from pydwfl.profile import Profile
 
-# Past either of these, the caches are dropped. The second bounds what summaries do not list, such as
+# The caches are dropped when either limit is passed. The second bounds what summaries do not list, such as
 # kernels, JIT code and the names of functions.
 _MOST_BINARIES = 1000
 _MOST_RECORDINGS = 200
@@ -24,6 +24,8 @@ class FileResult(NamedTuple):
 
 
 class MergedFiles:
+    """The profile of some files, and what became of each."""
+
     def __init__(self, profile: Profile | None = None, files: Iterable[FileResult] = ()) -> None:
         self.profile = Profile() if profile is None else profile
         self.files = list(files)
@@ -44,7 +46,7 @@ class FileProfiler:
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = options
-        self._start_afresh()
+        self._reset()
 
     def read(self, path: str, consume: Callable[[Recording], None]) -> FileResult:
         try:
@@ -58,27 +60,27 @@ class FileProfiler:
         return FileResult(path, summary)
 
     def profile(self, path: str) -> MergedFiles:
-        """Raises only what would go wrong for every file alike."""
+        """A failure is returned as the file's result. A UsageError would hit every file, so it raises."""
         profiles: list[Profile] = []
         try:
             result = self.read(path, lambda recording: profiles.append(recording.profile()))
         except UsageError:
             raise
         except Exception as error:
-            self._is_spent = True  # its caches may be half filled
+            self._needs_reset = True  # its caches may be half filled
             return MergedFiles.failure(path, error)
         return MergedFiles(profiles[0] if result.summary else Profile(), [result])
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._opener = Opener(**self._options)
         self._binaries: set[tuple[str | None, str | None]] = set()
         self._recordings = 0
-        self._is_spent = False
+        self._needs_reset = False
 
     def _prepare(self) -> None:
-        if self._is_spent or len(self._binaries) > _MOST_BINARIES or self._recordings >= _MOST_RECORDINGS:
-            self._start_afresh()
+        if self._needs_reset or len(self._binaries) > _MOST_BINARIES or self._recordings >= _MOST_RECORDINGS:
+            self._reset()
             gc.collect()  # binaries and their finder refer to each other
         elif self._recordings:
-            gc.collect(1)  # the last recording: few objects, but they hold megabytes in C
+            gc.collect(1)  # frees the last recording, whose few objects hold megabytes in C
         self._recordings += 1

@@ -1,19 +1,33 @@
-"""A progress bar, on a terminal only."""
+"""What a command tells the user besides its result: messages, a progress bar and an exit status."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 from pydwfl.output.text import printable
 
+if TYPE_CHECKING:
+    from pydwfl.perf.recording import Recording
+
+EXIT_FAILURE, EXIT_USAGE, EXIT_STRICT = 1, 2, 3
 _DELAY = 0.3  # seconds; a shorter run neither shows the bar nor pays for importing it
+
+
+def say(message: str) -> None:
+    if sys.stderr:
+        with suppress(OSError):
+            print(f"pydwfl: {printable(message)}", file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
 
 
 @contextmanager
 def progress(label: str, total: int | None, unit: str, wanted: bool) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with the amount done so far."""
+    """Yields a function to call with the amount done so far. The bar shows only on a terminal."""
     bar: Any = None
     due = time.monotonic() + _DELAY if wanted and sys.stderr and sys.stderr.isatty() else None
 
@@ -38,3 +52,10 @@ def progress(label: str, total: int | None, unit: str, wanted: bool) -> Iterator
     finally:
         if bar is not None:
             bar.close()
+
+
+@contextmanager
+def reading_progress(recording: "Recording", wanted: bool) -> Iterator[None]:
+    """Shows how many of the recording's bytes have been read."""
+    with progress(recording.stream.name, recording.stream.size, "B", wanted) as recording.on_progress:
+        yield
