@@ -1,5 +1,6 @@
-"""Unwinding rules read off machine code, for where there is no CFI.
+"""Derives unwinding rules from machine code, for where CFI is missing or wrong.
 
-A decoder for each instruction set reduces instructions to their effect on registers and the stack.
-The rest is the same for every CPU: `analysis` derives rules, and `outermost` finds where stacks begin.
+A CPU's `Decoder` reduces instructions to their effects on registers and the stack. The rest is the same for
+every CPU. `rules` is the way in: it combines `from_entry`, which follows a function from its start, with
+`to_return`, which follows the code on to a return. `outermost` finds the code in which stacks begin.
 """

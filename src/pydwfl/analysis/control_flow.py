@@ -1,4 +1,4 @@
-"""Which calls come back. Past one that does not lies other code, with another frame."""
+"""Decides whether a call returns. What follows one that does not is other code, with another frame."""
 
 from collections import deque
 
@@ -25,31 +25,31 @@ class ControlFlow:
         self.decoder = decoder
         self.arch = decoder.arch
         self.kept_by_calls = self.arch.callee_saved | {self.arch.sp, ZERO}
-        self._resumes: dict[int, bool] = {}
+        self._code_follows: dict[int, bool] = {}
         self._returns: dict[int, bool] = {}
 
-    def resumes(self, call: int) -> bool:
+    def code_follows(self, call: int) -> bool:
         """False if there is any sign that what follows a call is not the rest of its function."""
-        if call not in self._resumes:
+        if call not in self._code_follows:
             instruction = self.decoder.at(call)
             following, target = call + instruction.size, instruction.target
-            self._resumes[call] = not (
+            self._code_follows[call] = not (
                 self.ends_function(call, following)
                 or self.decoder.starts_constants(following)
                 or self.needs_link_register(following)
-                or (
-                    target is not None and (self._is_known_end(target) or self._pads_up_to(following, target))
-                )
+                or (target is not None and (self._is_noreturn(target) or self._pads_up_to(following, target)))
             )
-        return self._resumes[call]
+        return self._code_follows[call]
 
-    def comes_back(self, call: int, depth: int = _MAX_DEPTH) -> bool:
-        """As `resumes`, but where no symbol keeps us out of other functions, the callee is read too."""
+    def may_return(self, call: int, depth: int = _MAX_DEPTH) -> bool:
+        """Like `code_follows`, but also reads the callee if no symbol marks where the caller ends."""
         target = self.decoder.at(call).target
         is_bounded = depth == _MAX_DEPTH and self.decoder.image.function_at(call & self.arch.pc_mask)
-        return self.resumes(call) and (target is None or bool(is_bounded) or self._may_return(target, depth))
+        return self.code_follows(call) and (
+            target is None or bool(is_bounded) or self._callee_may_return(target, depth)
+        )
 
-    def _is_known_end(self, target: int) -> bool:
+    def _is_noreturn(self, target: int) -> bool:
         callee = self.decoder.image.function_at(target & self.arch.pc_mask)
         name = callee.name.partition("@")[0] if callee else ""
         return name in _NEVER_RETURN or (name.startswith("_ZSt") and "__throw_" in name)
@@ -59,24 +59,24 @@ class ControlFlow:
             address += self.decoder.at(address).size
         return address == end
 
-    def _may_return(self, function: int, depth: int) -> bool:
+    def _callee_may_return(self, function: int, depth: int) -> bool:
         if depth and function not in self._returns:
-            self._returns[function] = True  # for its calls to itself
+            self._returns[function] = True  # assumed during recursion
             self._returns[function] = self._finds_exit(function, depth)
         return self._returns.get(function, True)
 
     def _finds_exit(self, function: int, depth: int) -> bool:
-        """Calls are looked into only once the paths without them have run out."""
+        """Whether some path from a function's entry leaves it. Paths without calls are tried first."""
         pending, calls, seen = [function], deque[int](), set()
         while pending or calls:
             if not pending:
                 call = calls.popleft()
-                pending += [call + self.decoder.at(call).size] if self.comes_back(call, depth - 1) else []
+                pending += [call + self.decoder.at(call).size] if self.may_return(call, depth - 1) else []
             elif (address := pending.pop()) not in seen:
                 seen.add(address)
                 size, _, flow, target, conditional, _ = instruction = self.decoder.at(address)
                 if instruction.leaves or (flow is Flow.JUMP and target is None) or len(seen) > _MAX_CALLEE:
-                    return not self.decoder.pops_arguments(address)  # we could not go on from that
+                    return not self.decoder.pops_arguments(address)  # SP is unknown after such a call
                 if flow is Flow.CALL:
                     calls.append(address)
                 elif target is not None:
@@ -90,7 +90,10 @@ class ControlFlow:
         return function_at(address & mask) != function_at(following & mask)
 
     def needs_link_register(self, address: int) -> bool:
-        """Code that saves or returns through the link register as it finds it cannot follow a call."""
+        """Whether code saves, or returns through, the link register as it finds it.
+
+        A call overwrites that register, so such code cannot be what a call returns to.
+        """
         link, pending = self.arch.lr, [address]
         for _ in range(_LOOKAHEAD):
             if link is None or not pending:

@@ -14,7 +14,7 @@ _LONGEST_HOOK, _LONGEST_GAP, _LONGEST_EXIT = 8, 24, 256  # instructions
 
 
 class HandlerInstallers:
-    """Only to be asked about functions whose CFI saves the registers that a handler is given."""
+    """Finds that code in one file. Ask only about functions whose CFI saves `Arch.handler_registers`."""
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
@@ -44,7 +44,7 @@ class HandlerInstallers:
         return any(each.flow is Flow.CALL and self._is_empty(each.target) for each in code)
 
     def _is_empty(self, function: int | None) -> bool:
-        """It may still build a frame record."""
+        """Whether a function does nothing, apart from building a frame record."""
         if function is None:
             return False
         arch = self._decoder.arch

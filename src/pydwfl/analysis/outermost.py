@@ -19,24 +19,24 @@ class _Clone(NamedTuple):
 
 
 class OutermostCode:
-    """Addresses here are plain ones, and stand for any byte of an instruction."""
+    """The code of one file that has no caller. Addresses have no mode bits, and may be in mid-instruction."""
 
-    def __init__(self, control: ControlFlow) -> None:
-        self._control = control
-        self._decoder = control.decoder
-        self._mask = control.arch.pc_mask
-        self._marks = list(self._decoder.clone_marks())
+    def __init__(self, control_flow: ControlFlow) -> None:
+        self._control_flow = control_flow
+        self._decoder = control_flow.decoder
+        self._mask = control_flow.arch.pc_mask
+        self._patterns = list(self._decoder.clone_patterns())
         self._clones: dict[int, _Clone] = {}
 
-    def holds(self, address: int) -> bool:
+    def contains(self, address: int) -> bool:
         entry = self._decoder.image.entry
         is_near_entry = entry is not None and 0 <= address - (entry & self._mask) < _ENTRY_REACH
         if is_near_entry and address in self._entry_code:
             return True
         return any(address in clone.child for clone in self._clones_before(address))
 
-    def may_hold(self, address: int) -> bool:
-        """Whether it takes the registers to tell a new thread, which has no caller, from its parent."""
+    def is_shared_with_parent(self, address: int) -> bool:
+        """Whether both sides of a clone run this code, so that only the registers tell which thread it is."""
         return any(address in clone.shared for clone in self._clones_before(address))
 
     def _bytes_of(self, addresses: list[int]) -> frozenset[int]:
@@ -51,7 +51,7 @@ class OutermostCode:
         starts = [entry]
 
         def is_new(address: int) -> bool:
-            return address not in code and self._is_by_entry(address, entry)
+            return address not in code and self._is_near_entry(address, entry)
 
         while starts:
             stretch = self._decoder.reachable([starts.pop()], _MAX_STRETCH, is_new)
@@ -60,12 +60,17 @@ class OutermostCode:
                 return self._bytes_of(code if self._decoder.image.is_program else [])
             code += stretch
             starts += [
-                address + self._decoder.at(address).size for address in stretch if self._goes_on(address)
+                address + self._decoder.at(address).size
+                for address in stretch
+                if self._continues_after(address)
             ]
         return self._bytes_of(code)
 
-    def _goes_on(self, address: int) -> bool:
-        """Past a call or a system call. Without a symbol to set bounds, the latter is taken for exit."""
+    def _continues_after(self, address: int) -> bool:
+        """Whether entry code continues after a call or system call.
+
+        A system call is taken for exit unless a symbol covers what follows it.
+        """
         instruction = self._decoder.at(address)
         following = self._decoder.image.function_at((address & self._mask) + instruction.size)
         if instruction.flow is Flow.SYSCALL:
@@ -73,16 +78,16 @@ class OutermostCode:
         if instruction.flow is not Flow.CALL:
             return False
         if following is not None:
-            return following.name == _LINKER_ENTRY_PART or self._control.resumes(address)
+            return following.name == _LINKER_ENTRY_PART or self._control_flow.code_follows(address)
         # A program's entry code ends with its first real call, and any function may come next.
         may_go_on = not self._decoder.image.is_program or self._is_short_leaf(instruction.target)
-        return may_go_on and self._control.resumes(address)
+        return may_go_on and self._control_flow.code_follows(address)
 
     def _is_short_leaf(self, function: int | None) -> bool:
         code = self._reachable([] if function is None else [function])
         return {self._decoder.at(address).flow for address in code} == {Flow.NEXT, Flow.RETURN}
 
-    def _is_by_entry(self, address: int, entry: int) -> bool:
+    def _is_near_entry(self, address: int, entry: int) -> bool:
         function = self._decoder.image.function_at(address & self._mask)
         is_another = function and function.start > entry and function.name != _LINKER_ENTRY_PART
         return 0 <= address - entry < _ENTRY_REACH and not is_another
@@ -91,18 +96,18 @@ class OutermostCode:
         start = max(address - _CLONE_REACH, self._decoder.image.code_around(address).start)
         code = self._decoder.image.read(start, address + 4 - start)
         clones = []
-        for mark, mode in self._marks:
-            if (position := code.rfind(mark)) >= 0:
+        for pattern, mode in self._patterns:
+            if (position := code.rfind(pattern)) >= 0:
                 found = start + position | mode
                 if found not in self._clones:
                     self._clones[found] = self._read_clone(found)
                 clones.append(self._clones[found])
         return clones
 
-    def _read_clone(self, mark: int) -> _Clone:
-        """After the system call comes a branch, one side of which only calls a pointer and exits."""
+    def _read_clone(self, pattern: int) -> _Clone:
+        """Finds the child's code: after the system call, the side of a branch that calls and then exits."""
         at = self._decoder.at
-        calls = [address for address in self._reachable([mark]) if at(address).flow is Flow.SYSCALL]
+        calls = [address for address in self._reachable([pattern]) if at(address).flow is Flow.SYSCALL]
         after = [address + at(address).size for address in calls]
         branches = [address for address in self._reachable(after) if at(address).conditional]
         for branch in branches:
@@ -126,7 +131,10 @@ class OutermostCode:
         return to_call + to_exit if self._only_exits(to_exit) else []
 
     def _only_exits(self, stretch: list[int]) -> bool:
-        """It runs straight to a call, or each path ends in a system call, of which a CPU may have two."""
+        """Whether code runs straight to a call, or ends in a system call on every path.
+
+        There may be several paths, since a CPU may have two instructions for system calls.
+        """
         code = [self._decoder.at(address) for address in stretch]
         if not any(instruction.conditional for instruction in code):
             return code[-1].flow in (Flow.SYSCALL, Flow.CALL)

@@ -1,12 +1,12 @@
-"""The rule for a point in a file's code, from the best evidence that there is."""
+"""Chooses the rule for a point in a file's code, from the best evidence available."""
 
 from collections.abc import Iterator
 from itertools import islice
 
 from pydwfl.analysis.control_flow import ControlFlow
+from pydwfl.analysis.entries import EntryFinder
 from pydwfl.analysis.from_entry import FunctionFrames
-from pydwfl.analysis.starts import Starts
-from pydwfl.analysis.to_return import KnownRules, Search
+from pydwfl.analysis.to_return import KnownRules, ReturnSearch
 from pydwfl.arch.instruction import Action, Flow
 from pydwfl.arch.rule import Rule
 
@@ -17,11 +17,13 @@ _MAX_FUNCTION = 1 << 16
 
 
 class RuleFinder:
-    def __init__(self, control: ControlFlow) -> None:
-        self._control = control
-        self._decoder = control.decoder
-        self._arch = control.arch
-        self._starts = Starts(control)
+    """Derives rules for one file, and remembers the functions that it has followed."""
+
+    def __init__(self, control_flow: ControlFlow) -> None:
+        self._control_flow = control_flow
+        self._decoder = control_flow.decoder
+        self._arch = control_flow.arch
+        self._entries = EntryFinder(control_flow)
         self._functions: dict[int, FunctionFrames] = {}
         self._dead_ends: set[int] = set()
         self._proven: dict[int, Rule | None] = {}
@@ -29,31 +31,32 @@ class RuleFinder:
 
     def rule_at_return_address(self, pc: int) -> Rule | None:
         call = self._decoder.call_before(pc)
-        if call is None or self._decoder.lends_its_frame(call):
+        if call is None or self._decoder.callee_overwrites_frame(call):
             return None
         if self._decoder.calls_millicode(call):  # the step from millicode undoes what that did
             return self.rule_at_instruction(call)
-        return self._table_rule(call) or self._labelled(self._derive(call, in_call=True), call)
+        return self._table_rule(call) or self._with_via(self._derive(call, in_call=True), call)
 
     def rule_at_instruction(self, pc: int) -> Rule | None:
         address = self._with_mode(pc)
-        if address is None or not self._decoder.is_settled(address):
+        if address is None or not self._decoder.is_analysable(address):
             return None
         if self._decoder.is_millicode(address):
-            return self._labelled(self._decoder.millicode_rule(address), address)
+            return self._with_via(self._decoder.millicode_rule(address), address)
         proven = self._prove(address)
         if proven and (proven.cfa.base == self._arch.sp or not proven.clobbered):
-            return self._labelled(proven, address)
-        return self._labelled(self._derive(address, in_call=False) or proven, address)
+            return self._with_via(proven, address)
+        return self._with_via(self._derive(address, in_call=False) or proven, address)
 
     def rules_by_returns(self, pc: int) -> Iterator[Rule]:
-        """What each plain return proves that is reached without a call."""
+        """Yields the rule implied by each ordinary return that is reached from `pc` without a call."""
         address = self._with_mode(pc)
-        if address is not None and self._decoder.is_settled(address):
-            for rule in Search(self._control, _no_rule, None, is_strict=True).rules(address):
+        if address is not None and self._decoder.is_analysable(address):
+            for rule in ReturnSearch(self._control_flow, _no_rule, None, is_strict=True).rules(address):
                 yield rule._replace(checked=True)
 
     def _with_mode(self, pc: int) -> int | None:
+        """The PC with the mode bits of its instruction set; None if that cannot be told."""
         candidates = self._decoder.modes(pc)
         if len(candidates) == 1:
             return candidates[0]
@@ -64,7 +67,7 @@ class RuleFinder:
         return self._decoder.usual_mode(pc)
 
     def _prove(self, address: int) -> Rule | None:
-        """By a path without calls. Neighbouring instructions mostly share the one search."""
+        """The rule that a path without calls proves. Neighbouring instructions mostly share one search."""
         end, written = self._skip_computation(address)
         if end not in self._proven:
             self._proven[end] = self._search(end, self._table_rule, passes_calls=False)
@@ -94,7 +97,7 @@ class RuleFinder:
         return {value.base for value in (rule.cfa, rule.return_address, *restored.values())} | kept
 
     def _derive(self, address: int, *, in_call: bool) -> Rule | None:
-        """The way from the function's entry is tried first, as the way on may be past a call for good."""
+        """Tries the path from the entry first, since the path onward may pass a call that never returns."""
         functions = self._functions_before(address)
         likeliest = next(functions, None)
         return (
@@ -106,37 +109,42 @@ class RuleFinder:
     def _search_past_calls(self, address: int, known: KnownRules, in_call: bool) -> Rule | None:
         rule = self._search(address, known, passes_calls=True)
         if rule and in_call and (effects := self._decoder.at(address).effects):
-            # A delay slot has run by the time of the call, so a rule from before it must not rest on it.
+            # The delay slot runs before the callee, so the rule must not use a register that it writes.
             used = {rule.cfa.base, rule.return_address.base}
             return None if any(effect.register in used for effect in effects) else rule
         return rule
 
     def _search(self, address: int, known: KnownRules, *, passes_calls: bool) -> Rule | None:
-        return Search(self._control, known, self._dead_ends if passes_calls else None).run(address)
+        return ReturnSearch(self._control_flow, known, self._dead_ends if passes_calls else None).run(address)
 
     def _functions_before(self, address: int) -> Iterator[FunctionFrames]:
-        """The functions that may hold an address, from the cheapest and surest to the least so."""
+        """The functions that may hold an address, the cheapest and most certain first."""
         plain = address & self._arch.pc_mask
         if self._decoder.image.is_stub(plain):
             return
         if symbol := self._decoder.image.function_at(plain):
-            if ".cold" not in symbol.name:  # that is entered by a jump, with the frame already built
+            if ".cold" not in symbol.name:  # a cold part is entered by a jump, with the frame already built
                 extent = range(symbol.start, symbol.start + symbol.size)
                 yield self._function(self._decoder.modes(symbol.start)[-1], extent)
             return
-        yield self._function(self._starts.called_before(address, _NEAR) or 0)
-        by_prologue = map(self._function, islice(self._starts.prologues_before(address), _MAX_PROLOGUES))
+        yield self._function(self._entries.called_before(address, _NEAR) or 0)
+        by_prologue = map(self._function, islice(self._entries.prologues_before(address), _MAX_PROLOGUES))
         yield from (function for function in by_prologue if function.aligns_its_calls)
-        yield self._function(self._starts.called_before(address, _FAR) or 0)
+        yield self._function(self._entries.called_before(address, _FAR) or 0)
 
     def _function(self, entry: int, extent: range | None = None) -> FunctionFrames:
         if entry not in self._functions:
             limits = extent or range(entry, entry + _MAX_FUNCTION if entry else 0)
-            self._functions[entry] = FunctionFrames(self._control, entry, limits, is_guess=extent is None)
+            self._functions[entry] = FunctionFrames(
+                self._control_flow, entry, limits, is_guess=extent is None
+            )
         return self._functions[entry]
 
     def _table_rule(self, address: int) -> Rule | None:
-        """Tables are only sure to hold during calls, and an entry may run on over code that had none."""
+        """The rule that the CPU's own unwind table gives for a call, unless the code contradicts it.
+
+        Such a table only holds during calls, and an entry may extend over code that had none of its own.
+        """
         if self._decoder.at(address).flow is not Flow.CALL:
             return None
         if address not in self._table_rules:
@@ -155,11 +163,11 @@ class RuleFinder:
         derived = self._derive(call, in_call=True)
         return derived is None or _agree(rule, derived)
 
-    def _labelled(self, rule: Rule | None, address: int) -> Rule | None:
+    def _with_via(self, rule: Rule | None, address: int) -> Rule | None:
         if rule is None:
             return None
-        if self._decoder.table_rule(address) and not self._decoder.image.is_stub(address):
-            via = "exidx"
+        if (entry := self._decoder.table_rule(address)) and not self._decoder.image.is_stub(address):
+            via = entry[0].via
         else:
             via = "frame-pointer" if rule.cfa.base in self._arch.callee_saved else "stub"
         return rule._replace(via=via, checked=True)

@@ -5,46 +5,51 @@ from collections.abc import Callable, Iterator
 
 from pydwfl.analysis.control_flow import ControlFlow
 from pydwfl.arch.instruction import RETURN_ADDRESS, Flow, move
-from pydwfl.arch.machine import Machine, Term, as_value
 from pydwfl.arch.rule import CFA, Rule, Value
+from pydwfl.arch.symbolic import SymbolicState, Term, as_value
 
 _MAX_STEPS = 3000
-_LONG_SEARCH = 500  # if one of more steps fails, the ground that it covered is not searched again
+_LONG_SEARCH = 500  # the calls that a longer search passed in vain are not passed again
 _MAX_FRAME = 1 << 28
 
 KnownRules = Callable[[int], Rule | None]
 
 
-class Search:
-    """Any one path will do, as the frame has a single shape whichever way the code goes on.
+class ReturnSearch:
+    """One search for a path to a return. Any path will do, since all of them tear down the same frame.
 
-    A path without calls proves its rule. One past a call rests on that call returning.
+    A path without calls proves its rule. A path through a call assumes that the call returns.
     """
 
     def __init__(
-        self, control: ControlFlow, known: KnownRules, dead_ends: set[int] | None, *, is_strict: bool = False
+        self,
+        control_flow: ControlFlow,
+        known: KnownRules,
+        dead_ends: set[int] | None,
+        *,
+        is_strict: bool = False,
     ) -> None:
-        """It passes calls if given `dead_ends`: the calls that have led nowhere, which it adds to.
+        """The search passes calls only if given `dead_ends`, the calls that led nowhere; it adds to them.
 
-        A strict search passes no system call either, and counts no exit but a plain return. It tries
-        the first case of a switch, if the decoder knows that.
+        A strict search also stops at system calls, and accepts no exit but an ordinary return. It follows
+        the first case of a switch, if the decoder can find that.
         """
         self._is_strict = is_strict
-        self._control = control
-        self._arch = control.arch
+        self._control_flow = control_flow
+        self._arch = control_flow.arch
         self._known = known
         self._dead_ends = dead_ends
         self._passed: list[int] = []
         self._sp_at: dict[int, Term | None] = {}
         self._sp_varies = False
-        self._paths: deque[tuple[int, Machine, Machine | None]] = deque()
+        self._paths: deque[tuple[int, SymbolicState, SymbolicState | None]] = deque()
         """An address, the state there, and the state at the first call on the way if there was one."""
 
     def run(self, address: int) -> Rule | None:
         return next(self.rules(address), None)
 
     def rules(self, address: int) -> Iterator[Rule]:
-        origin = Machine.at_origin(self._arch.register_names.values(), reads_origin=True)
+        origin = SymbolicState.at_origin(self._arch.register_names.values(), reads_origin=True)
         self._paths.append((address, origin, None))
         while self._paths:
             if rule := self._follow(*self._paths.popleft()):
@@ -52,68 +57,70 @@ class Search:
         if self._dead_ends is not None and len(self._sp_at) > _LONG_SEARCH:
             self._dead_ends.update(self._passed)
 
-    def _follow(self, address: int, machine: Machine, at_call: Machine | None) -> Rule | None:
-        control, sp_at, sp = self._control, self._sp_at, self._arch.sp
+    def _follow(self, address: int, state: SymbolicState, at_call: SymbolicState | None) -> Rule | None:
+        control_flow, sp_at, sp = self._control_flow, self._sp_at, self._arch.sp
         while address not in sp_at:
             if len(sp_at) > _MAX_STEPS:
                 return None
-            sp_at[address] = machine.registers.get(sp)
+            sp_at[address] = state.registers.get(sp)
             if known := self._known(address):
-                return self._rule(_apply(known, machine, sp), machine, at_call)
-            instruction = control.decoder.at(address)
+                return self._rule(_apply(known, state, sp), state, at_call)
+            instruction = control_flow.decoder.at(address)
             size, effects, flow, target, conditional, if_taken = instruction
-            machine = machine.after(effects)
+            state = state.after(effects)
             if flow is Flow.NEXT:
                 address += size
                 continue
             if flow is Flow.JUMP and target is None and self._is_strict:
-                target = control.decoder.first_case(address)
+                target = control_flow.decoder.first_case(address)
             if flow is Flow.JUMP and target is not None:
-                taken = machine.after(if_taken)
+                taken = state.after(if_taken)
                 if not conditional or target <= address:
                     # Loops go first, so that one which moves SP is noticed before the way out is taken.
                     if conditional:
-                        self._paths.appendleft((address + size, machine, at_call))
-                    address, machine = target, taken
+                        self._paths.appendleft((address + size, state, at_call))
+                    address, state = target, taken
                     continue
                 self._paths.appendleft((target, taken, at_call))
             elif flow is Flow.CALL:
                 if self._passes(address):
                     self._paths.append(
-                        (address + size, machine.keeping(control.kept_by_calls), at_call or machine)
+                        (address + size, state.keeping(control_flow.kept_by_calls), at_call or state)
                     )
-            elif self._is_strict and (flow is not Flow.RETURN or control.decoder.pops_arguments(address)):
+            elif self._is_strict and (
+                flow is not Flow.RETURN or control_flow.decoder.pops_arguments(address)
+            ):
                 return None
             elif instruction.leaves or flow is Flow.JUMP:
-                final = self._tail_call(machine) if flow is Flow.JUMP else machine.after(if_taken)
-                if final and (rule := self._rule(final, machine, at_call)):
+                final = self._tail_call(state) if flow is Flow.JUMP else state.after(if_taken)
+                if final and (rule := self._rule(final, state, at_call)):
                     return rule
-            elif flow is Flow.SYSCALL and control.ends_function(address, address + size):
+            elif flow is Flow.SYSCALL and control_flow.ends_function(address, address + size):
                 return None
             if not (conditional or flow is Flow.SYSCALL):
                 return None
             address += size
-        before, now = sp_at[address], machine.registers.get(sp)
+        before, now = sp_at[address], state.registers.get(sp)
         if before and before != now:
             self._sp_varies = True
         return None
 
     def _passes(self, call: int) -> bool:
-        if self._dead_ends is None or call in self._dead_ends or not self._control.comes_back(call):
+        if self._dead_ends is None or call in self._dead_ends or not self._control_flow.may_return(call):
             return False
         self._passed.append(call)
         return True
 
-    def _tail_call(self, machine: Machine) -> Machine | None:
-        """A computed jump is no switch if the link register has just been popped."""
+    def _tail_call(self, state: SymbolicState) -> SymbolicState | None:
+        """The state after a computed jump that is a tail call: one after a pop of the link register."""
         if self._arch.lr is None:
             return None
-        link, sp = machine.registers.get(self._arch.lr), machine.registers.get(self._arch.sp)
+        link, sp = state.registers.get(self._arch.lr), state.registers.get(self._arch.sp)
         if link and sp and not isinstance(slot := link[0], int) and slot[0] == sp[0] and slot[1] < sp[1]:
-            return machine.after(move(RETURN_ADDRESS, self._arch.lr))
+            return state.after(move(RETURN_ADDRESS, self._arch.lr))
         return None
 
-    def _rule(self, final: Machine, path: Machine, at_call: Machine | None) -> Rule | None:
+    def _rule(self, final: SymbolicState, path: SymbolicState, at_call: SymbolicState | None) -> Rule | None:
         """Turns the caller's registers into a rule, if they make sense as one."""
         arch = self._arch
         caller_sp = final.registers.get(arch.sp)
@@ -125,7 +132,7 @@ class Search:
             for register in (RETURN_ADDRESS, *sorted(arch.callee_saved))
         }
         if cfa.base != arch.sp:
-            # A prologue's remaining stores go by SP, and we cannot tell which of these slots they fill.
+            # The rest of a prologue stores relative to SP, so we cannot tell which slots are filled yet.
             stored = {
                 v[0] for at, v in (at_call or path).slots.items() if v and at[0] == arch.sp and not v[1]
             }
@@ -145,7 +152,7 @@ class Search:
             frozenset(register for register, value in found.items() if value is None),
         )
 
-    def _is_frame(self, cfa: Value, return_address: Value, at_call: Machine | None) -> bool:
+    def _is_frame(self, cfa: Value, return_address: Value, at_call: SymbolicState | None) -> bool:
         arch = self._arch
         if return_address.load and return_address.base not in (CFA, arch.sp, cfa.base):
             return False  # as in longjmp, which goes to no caller
@@ -154,27 +161,27 @@ class Search:
         if not return_address.load and arch.lr is None and cfa != Value(arch.sp):
             return False  # it overwrites the top of the stack, to jump by returning
         if cfa.load:
-            return cfa.base in self._control.kept_by_calls
+            return cfa.base in self._control_flow.kept_by_calls
         if cfa.base != arch.sp:
             return True
         if self._sp_varies or not 0 <= cfa.offset < _MAX_FRAME:
             return False
         sp = at_call and at_call.registers.get(arch.sp)
-        return not sp or (cfa.offset - sp[1]) % self._control.decoder.frame_alignment == 0
+        return not sp or (cfa.offset - sp[1]) % self._control_flow.decoder.frame_alignment == 0
 
 
-def _apply(rule: Rule, machine: Machine, sp: int) -> Machine:
-    """The caller's registers, given the rule that holds where the machine has got to."""
-    sources = dict(machine.registers)
+def _apply(rule: Rule, state: SymbolicState, sp: int) -> SymbolicState:
+    """The caller's registers, given a state and the rule that holds at that point."""
+    sources = dict(state.registers)
 
     def evaluate(value: Value) -> Term | None:
         base = sources.get(value.base)
         term = base and (base[0], base[1] + value.offset)
-        return machine.word_at(term) if term and value.load else term
+        return state.word_at(term) if term and value.load else term
 
     if cfa := evaluate(rule.cfa):
         sources[CFA] = cfa
     changed = {sp: cfa, RETURN_ADDRESS: evaluate(rule.return_address), **dict.fromkeys(rule.clobbered)}
     changed |= {register: evaluate(value) for register, value in rule.restored}
-    registers = {register: term for register, term in (machine.registers | changed).items() if term}
-    return machine._replace(registers=registers)
+    registers = {register: term for register, term in (state.registers | changed).items() if term}
+    return state._replace(registers=registers)

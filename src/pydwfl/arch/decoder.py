@@ -1,4 +1,4 @@
-"""What a reader of instructions is given, and what it must provide."""
+"""The interface of a CPU's instruction decoder, and of the file that it decodes."""
 
 import re
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ class Image(Protocol):
 
     @property
     def entry(self) -> int | None:
-        """Where the kernel starts it, if it is a program or a dynamic linker."""
+        """The entry point, if the file is a program or a dynamic linker."""
 
     @property
     def is_program(self) -> bool:
@@ -48,7 +48,7 @@ class Image(Protocol):
     def function_at(self, address: int) -> Function | None: ...
 
     def raw_symbols(self) -> Iterable[tuple[int, int, bytes]]:
-        """The value, size and first two letters of each function and label, mode bits and all."""
+        """The value with its mode bits, the size and the first two letters of each function and label."""
 
 
 class LiveFrame(Protocol):
@@ -63,7 +63,11 @@ class LiveFrame(Protocol):
 
 
 class Decoder(ABC):
-    """One instruction set. Its addresses keep their mode bits, as a function pointer does."""
+    """Decodes one file's instructions.
+
+    Its addresses keep their mode bits (such as Thumb's bit 0), as a function pointer does. A "plain"
+    address has them cleared.
+    """
 
     call_sizes: tuple[int, ...] = (4,)
     """How far a return address may lie from the start of its call."""
@@ -72,7 +76,7 @@ class Decoder(ABC):
     direct_call: bytes = b"(?!)"
     """A pattern that matches at least at the start of each direct call."""
     frame_alignment = 1
-    """What the size of a frame that makes calls is a multiple of."""
+    """The size of a frame that makes calls is a multiple of this."""
 
     def __init__(self, arch: Arch, image: Image) -> None:
         self.arch = arch
@@ -83,12 +87,12 @@ class Decoder(ABC):
     def decode(self, address: int) -> Instruction: ...
 
     @abstractmethod
-    def clone_marks(self) -> Iterable[tuple[bytes, int]]:
-        """The instructions that select the clone or clone3 system call, each with its mode bits."""
+    def clone_patterns(self) -> Iterable[tuple[bytes, int]]:
+        """The bytes and mode bits of each instruction that loads the number of clone or clone3."""
 
     @staticmethod
     def vdso_rules(frame: LiveFrame) -> list[Rule]:
-        """The rules that a frame's own contents prove, in a vDSO whose code we lack."""
+        """For a PC in a vDSO whose code we lack, the rules that the registers and the stack prove."""
         return []
 
     def at(self, address: int) -> Instruction:
@@ -107,7 +111,7 @@ class Decoder(ABC):
         *,
         passes_calls: bool = False,
     ) -> list[int]:
-        """About `most` instructions, nearest first, up to and including calls and system calls."""
+        """About `most` reachable addresses, nearest first. A path ends after a call or a system call."""
         found = list(filter(within, starts))
         for address in found:
             size, _, flow, target, conditional, _ = self.at(address)
@@ -119,27 +123,27 @@ class Decoder(ABC):
         return found
 
     def number(self, address: int, size: int = 4) -> int:
-        """A unit of code; zero outside the file."""
+        """The unsigned number at an address, in the code's byte order; zero outside the file."""
         return int.from_bytes(self.image.read(address, size), self.byte_order)
 
     def code_before(self, end: int, size: int) -> bytes:
-        """Fewer bytes where the code starts later."""
+        """The `size` bytes before `end`; fewer if the code starts within them."""
         start = max(end - size, self.image.code_around(end - 1).start)
         return self.image.read(start, end - start)
 
-    def marks(self, *words: int) -> list[tuple[bytes, int]]:
+    def word_patterns(self, *words: int) -> list[tuple[bytes, int]]:
         return [(word.to_bytes(4, self.byte_order), 0) for word in words]
 
     def modes(self, pc: int) -> tuple[int, ...]:
-        """Where decoding starts for a PC, with each set of mode bits that it may have."""
+        """The addresses to decode for a PC: one for each instruction set that it may be in."""
         return (pc,)
 
     def usual_mode(self, pc: int) -> int | None:
-        """Where `modes` gives several, the one that the code around clearly has."""
+        """Chooses among several `modes` by the surrounding code; None if that is unclear."""
         return None
 
-    def is_settled(self, address: int) -> bool:
-        """False where what happens next hangs on state that we are not given, such as condition flags."""
+    def is_analysable(self, address: int) -> bool:
+        """False if the frame here depends on state that we are not given, such as condition flags."""
         return True
 
     def is_constant(self, address: int) -> bool:
@@ -147,14 +151,14 @@ class Decoder(ABC):
         return False
 
     def starts_constants(self, address: int) -> bool:
-        """The same, allowing for padding first."""
+        """Whether data starts here, perhaps after padding."""
         return False
 
     def pops_arguments(self, address: int) -> bool:
         """Whether a return leaves SP higher than it was before the call."""
         return False
 
-    def lends_its_frame(self, call: int) -> bool:
+    def callee_overwrites_frame(self, call: int) -> bool:
         """Whether the callee is known to overwrite the registers that its caller has saved."""
         return False
 
@@ -163,7 +167,7 @@ class Decoder(ABC):
         return None
 
     def calls_millicode(self, address: int) -> bool:
-        """Such a call is decoded as all that its callee does."""
+        """Whether this is a call of millicode, which `decode` replaces by the callee's effects."""
         return False
 
     def is_millicode(self, address: int) -> bool:
@@ -171,15 +175,15 @@ class Decoder(ABC):
         return False
 
     def millicode_rule(self, address: int) -> Rule | None:
-        """The step from such a helper to its caller, as that was at the call."""
+        """The rule from millicode to its caller's state at the call."""
         return None
 
     def prologues(self, area: range) -> list[int]:
-        """Likely ones, for a CPU that has no link register whose saving would give them away."""
+        """Likely function starts. Only for a CPU with no link register, whose saving would mark them."""
         return []
 
     def table_rule(self, call: int) -> tuple[Rule, int] | None:
-        """What the CPU's own kind of unwind table says of a call, and where that entry starts."""
+        """The rule for a call from the CPU's own unwind table (EXIDX), and where its entry starts."""
         return None
 
     def call_before(self, return_address: int) -> int | None:
@@ -195,7 +199,7 @@ class Decoder(ABC):
         return None
 
     def _is_whole(self, address: int, size: int) -> bool:
-        """The last bytes of one function and the first of the next can happen to read as an instruction."""
+        """False if the bytes span two functions, and so only happen to read as an instruction."""
         start = address & self.arch.pc_mask
         function = self.image.function_at(start + size - 1)
         return function is None or function.start <= start
@@ -207,7 +211,7 @@ class Decoder(ABC):
                 yield call.target
 
     def possible_calls(self, area: range) -> Iterator[int]:
-        """Where `direct_call` matches."""
+        """The addresses at which `direct_call` matches."""
         for match in re.finditer(b"(?s)(?=%b)" % self.direct_call, self.image.read(area.start, len(area))):
             if (address := area.start + match.start()) % self.alignment == 0:
                 yield address

@@ -8,13 +8,13 @@ from pydwfl.model import ByteOrder
 
 
 class StackAdjustment(NamedTuple):
-    """A kind of instruction that resizes a frame: `size` bytes, starting with `code` under `mask`."""
+    """A kind of instruction that resizes a frame: `size` bytes that start with `code`, under `mask`."""
 
     size: int
     code: bytes
     mask: bytes
     register: int | None = None
-    """The one that it moves, if it only matters while the CFA is counted from that."""
+    """If set, the register that it changes; it then matters only while the CFA is based on that register."""
 
 
 class Arch(NamedTuple):
@@ -32,7 +32,7 @@ class Arch(NamedTuple):
     """Every register that a walk keeps track of (at most 64, numbered below 128), aliases included."""
     sp: int
     result: int
-    """Where a system call leaves its result."""
+    """The register in which a system call leaves its result."""
     callee_saved: frozenset[int]
 
     perf_registers: Mapping[int, int]
@@ -50,7 +50,7 @@ class Arch(NamedTuple):
     """The PC's index in that set."""
 
     signal_frames: tuple[SignalFrame, ...]
-    """Those that are hardest to mistake come first."""
+    """The kernel's signal frame layouts, those with the most distinctive contents first."""
     folder: str
     """The CPU's folder in `pydwfl.arch`."""
 
@@ -86,13 +86,13 @@ class Arch(NamedTuple):
     """libdw's backend calls the return address undefined wherever the CFI does not mention it."""
 
     handler_registers: frozenset[int] = frozenset()
-    """What an exception's handler is given. What installs one saves these, and no other scratch register."""
+    """The registers that an exception handler receives. Its installer saves no other scratch register."""
     handler_hint: int = 0
-    """Where those are callee-saved anyway, one more that it saves and few functions do, tracked or not."""
+    """If those are callee-saved anyway: a register, tracked or not, that few but the installer save."""
     doubted_frame_size: int = 0
-    """Up to this size, a frame may be one of assembly code whose CFI has lost count of its pushes."""
+    """A frame up to this size may belong to assembly code whose CFI miscounts its pushes."""
     stack_adjustments: tuple[StackAdjustment, ...] = ()
-    """Those that CFI may take no note of: GCC's and LLVM's take several steps for one, or omit epilogues."""
+    """Instructions that CFI may not describe: GCC and LLVM merge several into one row, or omit epilogues."""
 
     plt_alignment: int | None = None
     """The alignment of PLT stubs; None if the folder's `plt.py` cannot decode them."""
@@ -145,7 +145,7 @@ def unused(count: int) -> tuple[None, ...]:
 def adjustments(
     byte_order: ByteOrder, *masked: tuple[int, int], size: int = 4, register: int | None = None
 ) -> tuple[StackAdjustment, ...]:
-    """From pairs of an instruction and its mask."""
+    """Makes a StackAdjustment of each pair of an instruction and its mask."""
     return tuple(
         StackAdjustment(size, code.to_bytes(size, byte_order), mask.to_bytes(size, byte_order), register)
         for code, mask in masked

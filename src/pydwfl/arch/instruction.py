@@ -34,12 +34,12 @@ def move(register: int, base: int, offset: int = 0) -> Effects:
 
 
 def load(register: int, base: int, offset: int = 0) -> Effects:
-    """Of a whole register. Any narrower load is a `forget`."""
+    """Loads a whole register. A narrower load is a `forget`."""
     return (Effect(Action.LOAD, register, base, offset),)
 
 
 def store(register: int, base: int, offset: int = 0) -> Effects:
-    """Of a whole register. Narrower stores never save one, and are left out."""
+    """Stores a whole register. A narrower store never saves one, and is left out."""
     return (Effect(Action.STORE, register, base, offset),)
 
 
@@ -57,7 +57,7 @@ def forget(*registers: int) -> Effects:
 
 
 def load_several(registers: list[int], base: int, offset: int, width: int) -> Effects:
-    """From consecutive words. The base may be among the registers, so it is loaded last."""
+    """Loads registers from consecutive words. The base may be among them, so it is loaded last."""
     loads = [Effect(Action.LOAD, register, base, offset + n * width) for n, register in enumerate(registers)]
     return tuple(sorted(loads, key=lambda effect: effect.register == base))
 
@@ -99,7 +99,7 @@ class Instruction(NamedTuple):
         return any(each.register == register and each.action is not Action.STORE for each in self.effects)
 
     def lowers(self, register: int) -> bool:
-        """By a constant."""
+        """Whether the instruction subtracts a constant from a register."""
         return any(e[:3] == (Action.MOVE, register, register) and e.operand < 0 for e in self.effects)
 
 

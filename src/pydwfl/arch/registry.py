@@ -11,7 +11,7 @@ from pydwfl.arch.descriptor import Arch
 from pydwfl.errors import UsageError
 
 
-class _Cpu(NamedTuple):
+class _Entry(NamedTuple):
     """What must be known of a CPU to decide whether to import its folder."""
 
     folder: str
@@ -23,15 +23,15 @@ class _Cpu(NamedTuple):
 
 
 _CPUS = (
-    _Cpu("x86", "x86", (3, 62), ("x86", "x32", "amd64", "i")),
-    _Cpu("aarch64", "arm64", (183,), ("aarch64", "arm64")),
-    _Cpu("arm", "arm64", (40,), ("arm",)),
-    _Cpu("powerpc", "powerpc", (20, 21), ("ppc", "powerpc")),
-    _Cpu("s390", "s390", (22,), ("s390",)),
-    _Cpu("riscv", "riscv", (243,), ("riscv",)),
-    _Cpu("mips", "mips", (8,), ("mips",)),
-    _Cpu("loongarch", "loongarch", (258,), ("loong",)),
-    _Cpu("csky", "csky", (252,), ("csky",)),
+    _Entry("x86", "x86", (3, 62), ("x86", "x32", "amd64", "i")),
+    _Entry("aarch64", "arm64", (183,), ("aarch64", "arm64")),
+    _Entry("arm", "arm64", (40,), ("arm",)),
+    _Entry("powerpc", "powerpc", (20, 21), ("ppc", "powerpc")),
+    _Entry("s390", "s390", (22,), ("s390",)),
+    _Entry("riscv", "riscv", (243,), ("riscv",)),
+    _Entry("mips", "mips", (8,), ("mips",)),
+    _Entry("loongarch", "loongarch", (258,), ("loong",)),
+    _Entry("csky", "csky", (252,), ("csky",)),
 )
 
 COMPAT_VDSOS = ("[vdso32]", "[vdsox32]")
@@ -91,7 +91,7 @@ def cpu_module(folder: str, name: str = "") -> ModuleType:
     return import_module(f"pydwfl.arch.{folder}.{name}".rstrip("."))
 
 
-def _descriptors(cpus: Iterable[_Cpu]) -> tuple[Arch, ...]:
+def _descriptors(cpus: Iterable[_Entry]) -> tuple[Arch, ...]:
     return tuple(arch for cpu in cpus for arch in cpu_module(cpu.folder).ARCHES)
 
 

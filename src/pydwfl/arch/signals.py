@@ -13,14 +13,14 @@ _LARGEST_FRAME = 1 << 18  # vector and matrix registers are saved in it too
 
 class TrampolineInstruction(NamedTuple):
     code: bytes
-    pops: int = 0
+    sp_change: int = 0
     """How many bytes it adds to SP."""
 
 
 Trampoline = tuple[TrampolineInstruction, ...]
 
 
-class Candidate(NamedTuple):
+class FrameCandidate(NamedTuple):
     """A place on the stack that may hold a signal frame. Offsets count from `address`."""
 
     address: int
@@ -51,7 +51,7 @@ class Candidate(NamedTuple):
         return self.pointer(context) == self.pointer(context + self.address_size) == 0
 
     def was_returned_to(self, link_register: int) -> bool:
-        """Whether the PC was reached by a return, which tells a live frame from one left lying here."""
+        """Whether the PC was reached by a return. This tells a live signal frame from a stale one."""
         link = self.registers.get(link_register)
         if not self.is_activation or link is None:
             return not self.is_activation
@@ -68,13 +68,13 @@ class Candidate(NamedTuple):
 
 
 class SignalFrame(NamedTuple):
-    """One layout. Offsets count from SP as it is when the handler has returned."""
+    """One layout of signal frame. Offsets count from SP as it is when the handler has returned."""
 
     trampolines: tuple[Trampoline, ...]
     saved: Mapping[int, int]
     """The offset of each register's word, by DWARF number."""
     saved_pc: int
-    is_genuine: Callable[[Candidate], bool] | None = None
+    is_genuine: Callable[[FrameCandidate], bool] | None = None
     """Recognises the frame without its trampoline. None where the kernel supplies no trampoline."""
     not_preserved: frozenset[int] = frozenset()
     """Callee-saved registers that the kernel, the handler or the trampoline changes all the same."""
@@ -93,7 +93,7 @@ def hex_instructions(*codes: str) -> Trampoline:
     return tuple(TrampolineInstruction(bytes.fromhex(code)) for code in codes)
 
 
-def is_plain_rt_frame(frame: Candidate, link_register: int, info: int = 0, size_field: int = 2) -> bool:
+def is_plain_rt_frame(frame: FrameCandidate, link_register: int, info: int = 0, size_field: int = 2) -> bool:
     """Recognises the layout that newer CPUs share: a siginfo, then a ucontext, with no magic number."""
     context = info + SIGINFO_SIZE
     return (

@@ -10,7 +10,7 @@ from pydwfl import arch as arches
 from pydwfl.errors import LibraryError, UsageError, checked_integer, checked_path, checked_word
 from pydwfl.libdw.attachment import Attachment, Callbacks, Walk, checked_tid
 from pydwfl.libdw.library import too_old_for
-from pydwfl.libdw.modules import Cpu, Module, Modules
+from pydwfl.libdw.modules import ElfKind, Module, Modules
 from pydwfl.libdw.session import Session
 
 _MOST_FRAMES = 1 << 20
@@ -43,7 +43,7 @@ class Dwfl:
     def __init__(self) -> None:
         self._session = Session(system_debug_files=True)
         self._modules = Modules(self._session)
-        self._attached: tuple[Attachment, Cpu] | None = None
+        self._attached: tuple[Attachment, ElfKind] | None = None
         self._lock = threading.RLock()
         self._is_in_use = self._is_walking = False
 
@@ -82,12 +82,12 @@ class Dwfl:
         for name in "next_thread", "memory_read", "set_initial_registers":
             if not callable(getattr(callbacks, name, None)):
                 raise UsageError(f"the callbacks need a method {name}")
-        cpu = self._chosen_cpu(arch)
+        kind = self._chosen_kind(arch)
         first = self._modules.first
-        descriptor = arches.of_elf(*cpu, first.elf.flags if first else 0)
+        descriptor = arches.of_elf(*kind, first.elf.flags if first else 0)
         if descriptor and (reason := too_old_for(descriptor)):
             raise LibraryError(reason)
-        self._attached = self._session.attach(callbacks, *cpu), cpu
+        self._attached = self._session.attach(callbacks, *kind), kind
 
     @_while_open
     def getthread_frames(self, tid: int, max_frames: int = 1024) -> Walk:
@@ -101,19 +101,21 @@ class Dwfl:
             raise UsageError("call attach_state before getthread_frames")
         if self._is_walking:
             raise UsageError("a walk cannot be started from a callback of the same Dwfl")
-        attachment, cpu = self._attached
+        attachment, kind = self._attached
         try:
             self._is_walking = True
-            return attachment.walk(tid, max_frames, partial(self._modules.reason_to_stop, cpu=cpu))
+            return attachment.walk(tid, max_frames, partial(self._modules.reason_to_stop, kind=kind))
         finally:
             self._is_walking = False
 
-    def _chosen_cpu(self, arch: str | None) -> Cpu:
+    def _chosen_kind(self, arch: str | None) -> ElfKind:
         first = self._modules.first
         if arch is None:
             if first is None:
                 raise UsageError("report a module first, or name the CPU with `arch`")
-            return first.cpu
+            return first.kind
         # A name may leave the byte order open.
-        candidates = [(cpu.elf_machine, cpu.address_size, cpu.byte_order) for cpu in arches.named(str(arch))]
-        return first.cpu if first and first.cpu in candidates else candidates[0]
+        candidates = [
+            (each.elf_machine, each.address_size, each.byte_order) for each in arches.named(str(arch))
+        ]
+        return first.kind if first and first.kind in candidates else candidates[0]

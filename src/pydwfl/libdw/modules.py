@@ -22,7 +22,7 @@ _ET_REL = 1
 _ADDRESSES = 1 << 64
 _GAP = 0x10000  # between the modules that we place
 
-Cpu: TypeAlias = tuple[int, int, ByteOrder]
+ElfKind: TypeAlias = tuple[int, int, ByteOrder]
 """ELF machine, address size and byte order."""
 
 
@@ -41,7 +41,7 @@ class ReportedFile(NamedTuple):
     elf: Elf
 
     @property
-    def cpu(self) -> Cpu:
+    def kind(self) -> ElfKind:
         return self.elf.machine, self.elf.address_size, self.elf.byte_order
 
 
@@ -78,7 +78,7 @@ class Modules:
         highest = max(reported.module.end for reported in self._reported.values())
         return self._place(elf, (highest + 2 * _GAP) & -_GAP)
 
-    def reason_to_stop(self, address: int, cpu: Cpu) -> str | None:
+    def reason_to_stop(self, address: int, kind: ElfKind) -> str | None:
         """Why libdw must not take a step from `address` in a target of that CPU."""
         handle = lib.dwfl_addrmodule(self._session.handle, address)
         reported = self._reported.get(handle)
@@ -87,7 +87,7 @@ class Modules:
         path = reported.module.path
         if reported.elf.was_overwritten:  # libdw maps it, and reading what was cut off would raise SIGBUS
             return f"{path} was overwritten after it was reported"
-        if reported.cpu != cpu:
+        if reported.kind != kind:
             return f"{path} is for another CPU than the one attached"
         if handle not in self._defused:
             _defuse(handle, path)

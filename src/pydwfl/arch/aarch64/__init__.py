@@ -1,7 +1,7 @@
 """64-bit ARM."""
 
 from pydwfl.arch.descriptor import Arch, adjustments, low_bits, name_run, numbered, same_numbers, unused
-from pydwfl.arch.signals import SIGINFO_SIZE, Candidate, SignalFrame, instructions, slots
+from pydwfl.arch.signals import SIGINFO_SIZE, FrameCandidate, SignalFrame, instructions, slots
 
 _VG = 46  # the SVE vector length, which CFA expressions multiply by
 _FP, _LR = 29, 30
@@ -12,7 +12,7 @@ _MODE_BITS = 0x1F  # all clear for a 64-bit task
 _SVC = 0xD400_0001
 
 
-def _is_frame(frame: Candidate) -> bool:
+def _is_frame(frame: FrameCandidate) -> bool:
     # While the handler runs, x29 points to a frame record that the kernel puts above the saved state.
     record = frame.registers.get(_FP)
     return (

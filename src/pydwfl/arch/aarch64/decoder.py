@@ -26,8 +26,10 @@ _PLT_HEADER_PUSH = 0xA9BF7BF0  # stp x16, x30, [sp, #-16]!
 class AArch64Decoder(Decoder):
     direct_call = rb"...[\x94\x97]"
 
-    def clone_marks(self) -> list[tuple[bytes, int]]:
-        return self.marks(*(mov | number << 5 for mov in (0xD2800008, 0x52800008) for number in (220, 435)))
+    def clone_patterns(self) -> list[tuple[bytes, int]]:
+        return self.word_patterns(
+            *(mov | number << 5 for mov in (0xD2800008, 0x52800008) for number in (220, 435))
+        )
 
     def decode(self, address: int) -> Instruction:
         word = self.number(address)

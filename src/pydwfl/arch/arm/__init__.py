@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pydwfl.arch.descriptor import Arch, adjustments, low_bits, name_run, numbered, same_numbers, unused
 from pydwfl.arch.signals import (
     SIGINFO_SIZE,
-    Candidate,
+    FrameCandidate,
     SignalFrame,
     Trampoline,
     TrampolineInstruction,
@@ -22,20 +22,20 @@ _SIGRETURN, _RT_SIGRETURN = 119, 173
 _VECTOR_TRAMPOLINES = range(0xFFFF_0500, 0xFFFF_0540)  # the rest of that page is helper functions
 
 
-def _has_context(frame: Candidate, context: int) -> bool:
+def _has_context(frame: FrameCandidate, context: int) -> bool:
     return (
-        frame.page != "[vdso]"  # it has no trampoline
+        frame.page != "[vdso]"  # which has no trampoline on ARM
         and (frame.page != "[vectors]" or frame.pc in _VECTOR_TRAMPOLINES)
         and frame.int32(context + _SAVED_CPSR) & _MODE_BITS == _USER_MODE
         and frame.int32(context + _OLD_MASK) == frame.int32(context + _SIGNAL_MASK)
     )
 
 
-def _is_old_frame(frame: Candidate) -> bool:
+def _is_old_frame(frame: FrameCandidate) -> bool:
     return _has_context(frame, 0) and frame.int32(0) in (_OLD_STYLE_MAGIC, 0)  # qemu-user writes no magic
 
 
-def _is_rt_frame(frame: Candidate) -> bool:
+def _is_rt_frame(frame: FrameCandidate) -> bool:
     return (
         _has_context(frame, SIGINFO_SIZE)
         and frame.has_signal_number(0)
@@ -78,7 +78,7 @@ _STACK_ADJUSTMENTS = (
         (0x0D00_F20D, 0x8F00_FBFF),  # addw sp, sp, #n
     ),
     *adjustments("little", (0xB000, 0xFF80), (0x4485, 0xFF87), size=2),  # add sp, #n; add sp, rn
-    # The same sums on Thumb's frame pointer.
+    # The same additions to Thumb's frame pointer.
     *adjustments("little", (0x0700_F107, 0x8F00_FBEF), (0x0700_F207, 0x8F00_FBFF), register=7),
     *adjustments("little", (0x3700, 0xFF00), size=2, register=7),
     # LLVM describes only the last step of a prologue: sub, sub.w and sub sp, #n.

@@ -31,7 +31,7 @@ _ALWAYS = 0xE
 _BX_PC = 0x4778  # starts a veneer from Thumb to ARM
 _RETURN_REACH = 96
 _MOV_LR_PC = 0x01A0E00F
-_VOTERS = 8  # words on either side of an address that show its instruction set
+_CONTEXT = 8  # words on either side of an address that are read to tell its instruction set
 
 # What ends a linker's veneer: ldr pc, literal; add pc, ip, pc; or an address put in ip, and bx ip.
 _VENEER_END = {
@@ -48,7 +48,7 @@ _UNWINDER_CALL = {
     _ARM: rb"(?s)\xff\x1f\x2d\xe9.{0,12}\x04\x10\x8d\xe2\Z",
     _THUMB: rb"(?s)\x2d\xe9\xff\x1f.{0,12}\x01\xa9\Z",
 }
-# mov sp, ip; pop {pc}: how it then jumps to a handler.
+# mov sp, ip; pop {pc}: how that unwinder jumps to a handler.
 _HANDLER_JUMP = {_ARM: b"\x0c\xd0\xa0\xe1\x04\xf0\x9d\xe4", _THUMB: b"\xe5\x46\x00\xbd"}
 _LITERAL_REACH = 4096
 _LITERAL_LOAD = {_ARM: rb"(?s)(?=(..)\x9f[\x05\x15\xe5])", _THUMB: rb"(?s)(?=(.[\x48-\x4f]|\xdf\xf8..))"}
@@ -57,7 +57,7 @@ _WIDE_PADDING = (0x8000F3AF, 0xE320F000, 0xE1A00000)
 
 
 class ArmDecoder(Decoder):
-    """Big-endian programs for ARMv6 and later still have little-endian code. Older ones are not read."""
+    """Code is little-endian from ARMv6 on, even in big-endian programs. Older big-endian code is not read."""
 
     call_sizes = (4, 2)
     alignment = 2
@@ -72,13 +72,13 @@ class ArmDecoder(Decoder):
     def table_rule(self, call: int) -> tuple[Rule, int] | None:
         return self._index.lookup(call & ~1)
 
-    def lends_its_frame(self, call: int) -> bool:
-        """The unwinder does its unwinding in those very words."""
+    def callee_overwrites_frame(self, call: int) -> bool:
+        """libgcc's unwinder unwinds in place, in the registers that its entry point has pushed."""
         return bool(re.search(_UNWINDER_CALL[call & 1], self.code_before(call & ~1, 20)))
 
-    def clone_marks(self) -> list[tuple[bytes, int]]:
+    def clone_patterns(self) -> list[tuple[bytes, int]]:
         thumb = (b"\x78\x27", b"\x4f\xf0\x78\x07", b"\x40\xf2\xb3\x17")
-        return [*self.marks(0xE3A07078, 0xE30071B3), *((mark, _THUMB) for mark in thumb)]
+        return [*self.word_patterns(0xE3A07078, 0xE30071B3), *((code, _THUMB) for code in thumb)]
 
     @cached_property
     def _marked(self) -> list[tuple[int, int, int]]:
@@ -100,26 +100,31 @@ class ArmDecoder(Decoder):
             return (_THUMB,)
         if self.number(word - 4, 2) == _BX_PC or (self.image.is_stub(word) and self._looks_like_arm(word, 1)):
             return (_ARM,)
-        before, after = self._looks_like_arm(word - 4 * _VOTERS, _VOTERS), self._looks_like_arm(word, _VOTERS)
+        before, after = (
+            self._looks_like_arm(word - 4 * _CONTEXT, _CONTEXT),
+            self._looks_like_arm(word, _CONTEXT),
+        )
         if self._looks_like_arm(word, 1):
-            return (_ARM,) if min(before, after) >= _VOTERS - 2 else (_ARM, _THUMB)
+            return (_ARM,) if min(before, after) >= _CONTEXT - 2 else (_ARM, _THUMB)
         return (_THUMB,) if max(before, after) <= 2 and not self._is_near_arm_return(word) else (_ARM, _THUMB)
 
     def usual_mode(self, pc: int) -> int | None:
-        near = [self._looks_like_arm(start, _VOTERS) for start in (pc - 4 * _VOTERS, pc)]
-        if max(near) >= _VOTERS - 1 and self._looks_like_arm(pc, 1):
+        near = [self._looks_like_arm(start, _CONTEXT) for start in (pc - 4 * _CONTEXT, pc)]
+        if max(near) >= _CONTEXT - 1 and self._looks_like_arm(pc, 1):
             return pc | _ARM
-        wide = [self._looks_like_arm(start, 4 * _VOTERS) / (4 * _VOTERS) for start in (pc - 16 * _VOTERS, pc)]
+        wide = [
+            self._looks_like_arm(start, 4 * _CONTEXT) / (4 * _CONTEXT) for start in (pc - 16 * _CONTEXT, pc)
+        ]
         if min(wide) >= 0.6:
             return pc | _ARM
         return pc | _THUMB if max(wide) <= 0.45 and not self._is_near_arm_return(pc) else None
 
     def _is_near_arm_return(self, word: int) -> bool:
-        """This gives away hand-written ARM code, in which few instructions may be unconditional."""
+        """Whether ARM's `bx lr` is near. It marks assembly code, which may be mostly conditional."""
         return b"\x1e\xff\x2f" in self.code_before(word, _RETURN_REACH) + self.image.read(word, _RETURN_REACH)
 
     def _looks_like_arm(self, address: int, count: int) -> int:
-        """Most ARM instructions are unconditional or NEON ones, and few pairs of Thumb ones look so."""
+        """Counts the words that read as unconditional or NEON ARM instructions, as few Thumb pairs do."""
         tops = self.image.read(address, 4 * count)[3::4]
         return sum(0xE0 <= top <= 0xEF or 0xF2 <= top <= 0xF5 for top in tops)
 
@@ -156,7 +161,7 @@ class ArmDecoder(Decoder):
         return self.is_constant(pool) or (is_padded and self.is_constant(pool + 4))
 
     def is_constant(self, address: int) -> bool:
-        """Loads from the code before it point there."""
+        """A word is a constant if a PC-relative load in the code before it points at it."""
         mode, word = address & 1, address & ~1
         page = word - word % _LITERAL_REACH
         return word in self._literals(page, mode) or word in self._literals(page - _LITERAL_REACH, mode)
@@ -173,7 +178,7 @@ class ArmDecoder(Decoder):
         return self._loaded_from[page | mode]
 
     def _starts_instruction(self, address: int, mode: int) -> bool:
-        """In Thumb code, it does unless an odd number of possible first halves comes straight before."""
+        """In Thumb code, an address starts an instruction unless an odd run of first halves precedes it."""
         if mode == _ARM or address & 1:
             return address % 4 == 0
         halves = (self.number(address - distance, 2) for distance in range(2, 34, 2))
@@ -194,18 +199,18 @@ class ArmDecoder(Decoder):
             return Instruction(instruction.size, forget(*written))
         return (
             instruction._replace(conditional=True)
-            if self.is_settled(address)
+            if self.is_analysable(address)
             else Instruction(instruction.size)
         )
 
-    def is_settled(self, address: int) -> bool:
+    def is_analysable(self, address: int) -> bool:
         return not any(self._unconditional(each).writes(SP) for each in self._conditional_run(address) or ())
 
     def _size(self, address: int) -> int:
         return arm_thumb.size_of(self.number(address - 1, 2)) if address & 1 else 4
 
     def _conditional_run(self, address: int) -> list[int] | None:
-        """For a conditional instruction, the others that come straight before it."""
+        """The conditional instructions directly before this one; None if it is unconditional."""
         if address & 1:
             return self._it_block(address)
         if self.number(address) >> 28 >= _ALWAYS:

@@ -8,8 +8,8 @@ from functools import cached_property
 from pydwfl.arch.decoder import Image
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import Effects, load_several, move, signed
-from pydwfl.arch.machine import Machine, as_value
 from pydwfl.arch.rule import Rule, Value
+from pydwfl.arch.symbolic import SymbolicState, as_value
 
 _PT_ARM_EXIDX = 0x7000_0001
 _CANNOT_UNWIND = 1
@@ -17,7 +17,7 @@ _FINISH = 0xB0
 _SP, _LR, _PC = 13, 14, 15
 
 
-class _RefusedError(Exception):
+class _CannotUnwindError(Exception):
     """The opcodes are cut off, are reserved, or forbid unwinding."""
 
 
@@ -69,7 +69,7 @@ class ExceptionIndex:
         return words and words[count_at + 1 :]
 
     def _words(self, address: int, count: int) -> bytes | None:
-        """With the high byte of each word first, which is the order of the opcodes."""
+        """Reads words with the high byte of each first, which is the order of the opcodes."""
         data = self._image.read(address, 4 * count)
         if len(data) < 4 * count:
             return None
@@ -78,9 +78,9 @@ class ExceptionIndex:
     def _compile(self, opcodes: bytes) -> Rule | None:
         try:
             effects = _effects(iter(opcodes))
-        except _RefusedError:
+        except _CannotUnwindError:
             return None
-        registers = Machine.at_origin(range(_PC), reads_origin=True).after(effects).registers
+        registers = SymbolicState.at_origin(range(_PC), reads_origin=True).after(effects).registers
         sp = registers.get(_SP)
         if sp is None:
             return None
@@ -128,12 +128,12 @@ def _skipped_bytes(opcode: int, rest: Iterator[int]) -> int:
         return 8 * ((_operand(rest) & 0xF) + 1) + format_word
     if 0xB8 <= opcode <= 0xC5 or 0xD0 <= opcode <= 0xD7:
         return 8 * ((opcode & 7) + 1) + format_word
-    raise _RefusedError
+    raise _CannotUnwindError
 
 
 def _pop(mask: int) -> Effects:
     if not mask:
-        raise _RefusedError
+        raise _CannotUnwindError
     registers = [register for register in range(16) if mask >> register & 1]
     loads = load_several(registers, _SP, 0, 4)
     return loads if _SP in registers else loads + move(_SP, _SP, 4 * len(registers))
@@ -142,14 +142,14 @@ def _pop(mask: int) -> Effects:
 def _operand(rest: Iterator[int]) -> int:
     operand = next(rest, None)
     if operand is None:
-        raise _RefusedError
+        raise _CannotUnwindError
     return operand
 
 
 def _low_mask(rest: Iterator[int]) -> int:
     mask = _operand(rest)
     if not 0 < mask < 16:
-        raise _RefusedError
+        raise _CannotUnwindError
     return mask
 
 
@@ -160,4 +160,4 @@ def _uleb128(rest: Iterator[int]) -> int:
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
             return value
-    raise _RefusedError
+    raise _CannotUnwindError

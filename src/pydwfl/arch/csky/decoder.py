@@ -11,7 +11,7 @@ class CskyDecoder(Decoder):
     call_sizes = (4, 2)
     alignment = 2
 
-    def clone_marks(self) -> list[tuple[bytes, int]]:
+    def clone_patterns(self) -> list[tuple[bytes, int]]:
         return [(b"\x07\xea\xdc\x00", 0), (b"\xdc\x37", 0)]  # movi r7, 220
 
     def decode(self, address: int) -> Instruction:

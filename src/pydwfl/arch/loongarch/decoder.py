@@ -25,8 +25,10 @@ _PCADDU18I = 0x0F
 class LoongArchDecoder(Decoder):
     direct_call = rb"...[\x54\x57]|\x21..[\x4c-\x4f]"
 
-    def clone_marks(self) -> list[tuple[bytes, int]]:
-        return self.marks(*(li | number << 10 for li in (0x0380000B, 0x0280000B) for number in (220, 435)))
+    def clone_patterns(self) -> list[tuple[bytes, int]]:
+        return self.word_patterns(
+            *(li | number << 10 for li in (0x0380000B, 0x0280000B) for number in (220, 435))
+        )
 
     def decode(self, address: int) -> Instruction:
         word = self.number(address)

@@ -3,7 +3,14 @@
 from functools import partial
 
 from pydwfl.arch.descriptor import Arch, low_bits, name_run, numbered, same_numbers, unused
-from pydwfl.arch.signals import Candidate, SignalFrame, Trampoline, instructions, is_plain_rt_frame, slots
+from pydwfl.arch.signals import (
+    FrameCandidate,
+    SignalFrame,
+    Trampoline,
+    instructions,
+    is_plain_rt_frame,
+    slots,
+)
 from pydwfl.model import ByteOrder
 
 _GP, _RA = 28, 31
@@ -19,11 +26,11 @@ def _trampolines(call: int, byte_order: ByteOrder) -> tuple[Trampoline, ...]:
     return (instructions(byte_order, 0x2402_0000 | call, 0x0000_000C),)  # li v0, call; syscall
 
 
-def _is_rt_frame(frame: Candidate, saved: int) -> bool:
+def _is_rt_frame(frame: FrameCandidate, saved: int) -> bool:
     return is_plain_rt_frame(frame, _RA, _INFO, size_field=1) and frame.number(saved, 8) == 0
 
 
-def _is_old_frame(frame: Candidate, saved: int) -> bool:
+def _is_old_frame(frame: FrameCandidate, saved: int) -> bool:
     # Only r0 marks this layout, so one on an alternate stack cannot be told from chance.
     return frame.was_returned_to(_RA) and frame.number(saved, 8) == 0 and frame.lies_below_saved_sp()
 

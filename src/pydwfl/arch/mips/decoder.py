@@ -39,8 +39,8 @@ class MipsDecoder(Decoder):
         # bal, jal
         self.direct_call = rb"..\x11\x04|...[\x0c-\x0f]" if is_little else rb"\x04\x11|[\x0c-\x0f]"
 
-    def clone_marks(self) -> list[tuple[bytes, int]]:
-        return self.marks(*(0x24020000 | number for number in (4120, 4435, 5055, 5435, 6055, 6435)))
+    def clone_patterns(self) -> list[tuple[bytes, int]]:
+        return self.word_patterns(*(0x24020000 | number for number in (4120, 4435, 5055, 5435, 6055, 6435)))
 
     def modes(self, pc: int) -> tuple[int, ...]:
         """An emulator may stop in a delay slot. The frame is then still as it was at the branch."""

@@ -10,7 +10,7 @@ from pydwfl.arch.descriptor import (
     same_numbers,
     unused,
 )
-from pydwfl.arch.signals import Candidate, SignalFrame, TrampolineInstruction, instructions, slots
+from pydwfl.arch.signals import FrameCandidate, SignalFrame, TrampolineInstruction, instructions, slots
 from pydwfl.model import ByteOrder
 
 _TOC = 2
@@ -26,13 +26,13 @@ _BCTRL, _ADDI_R1, _LI_R0, _SC = 0x4E80_0421, 0x3821_0000, 0x3800_0000, 0x4400_00
 _BLANK_64, _HANDLER_64, _POINTER_64, _SAVED_64 = 128, 336, 352, 360
 
 
-def _is_frame_64(frame: Candidate) -> bool:
+def _is_frame_64(frame: FrameCandidate) -> bool:
     about_to_call = frame.registers.get(_CTR) == frame.pointer(_HANDLER_64)
     return frame.points_to(_POINTER_64, _SAVED_64) and (frame.was_returned_to(_LR) or about_to_call)
 
 
 def _frame_64(byte_order: ByteOrder) -> SignalFrame:
-    pop = TrampolineInstruction((_ADDI_R1 | _BLANK_64).to_bytes(4, byte_order), pops=_BLANK_64)
+    pop = TrampolineInstruction((_ADDI_R1 | _BLANK_64).to_bytes(4, byte_order), sp_change=_BLANK_64)
     returning = (pop, *instructions(byte_order, _LI_R0 | _RT_SIGRETURN, _SC))
     calling = instructions(byte_order, _BCTRL) + returning  # since Linux 5.9 it calls the handler too
     return SignalFrame(
@@ -45,7 +45,7 @@ def _frame_64(byte_order: ByteOrder) -> SignalFrame:
 
 
 def _frame_32(call: int, pointer: int, saved: int) -> SignalFrame:
-    def is_genuine(frame: Candidate) -> bool:
+    def is_genuine(frame: FrameCandidate) -> bool:
         back_chain = frame.pointer(0)
         return (
             frame.was_returned_to(_LR) and frame.points_to(pointer, saved) and back_chain == frame.saved_sp()

@@ -42,8 +42,8 @@ class PowerPcDecoder(Decoder):
         self.byte_order = arch.byte_order
         self.direct_call = rb"...[\x48\x4b]" if arch.byte_order == "little" else rb"[\x48\x4b]"
 
-    def clone_marks(self) -> list[tuple[bytes, int]]:
-        return self.marks(0x38000000 | 120, 0x38000000 | 435)
+    def clone_patterns(self) -> list[tuple[bytes, int]]:
+        return self.word_patterns(0x38000000 | 120, 0x38000000 | 435)
 
     def decode(self, address: int) -> Instruction:
         word = self.number(address)

@@ -3,7 +3,14 @@
 from collections.abc import Callable
 
 from pydwfl.arch.descriptor import Arch, adjustments, low_bits, numbered, same_numbers
-from pydwfl.arch.signals import SIGINFO_SIZE, Candidate, SignalFrame, instructions, is_plain_rt_frame, slots
+from pydwfl.arch.signals import (
+    SIGINFO_SIZE,
+    FrameCandidate,
+    SignalFrame,
+    instructions,
+    is_plain_rt_frame,
+    slots,
+)
 
 _RA, _SP = 1, 2
 _ABI_NAMES = "ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6"
@@ -11,11 +18,11 @@ _USER_REGS = (None, *range(1, 32))  # the PC stands in for x0
 _TRAMPOLINE = instructions("little", 0x08B0_0893, 0x0000_0073)  # li a7, 139; ecall
 
 
-def _is_frame(frame: Candidate) -> bool:
+def _is_frame(frame: FrameCandidate) -> bool:
     return is_plain_rt_frame(frame, _RA)
 
 
-def _is_frame_32(frame: Candidate) -> bool:
+def _is_frame_32(frame: FrameCandidate) -> bool:
     """A 64-bit kernel gives the ucontext's link 8 bytes, and leaves the padding before it unwritten."""
     is_blank = frame.int32(SIGINFO_SIZE) == frame.number(SIGINFO_SIZE + 8, 8) == 0
     return _is_frame(frame) or (
@@ -26,7 +33,7 @@ def _is_frame_32(frame: Candidate) -> bool:
     )
 
 
-def _frame(saved: int, word_size: int, is_genuine: Callable[[Candidate], bool]) -> SignalFrame:
+def _frame(saved: int, word_size: int, is_genuine: Callable[[FrameCandidate], bool]) -> SignalFrame:
     return SignalFrame((_TRAMPOLINE,), slots(saved, word_size, _USER_REGS), saved, is_genuine)
 
 

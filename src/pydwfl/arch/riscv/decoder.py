@@ -40,8 +40,8 @@ class RiscVDecoder(Decoder):
     alignment = 2
     direct_call = rb"\xef[\0\x10\x20\x30\x40\x50\x60\x70\x80\x90\xa0\xb0\xc0\xd0\xe0\xf0]|\xe7\x80"
 
-    def clone_marks(self) -> list[tuple[bytes, int]]:
-        return self.marks(*(number << 20 | 0x893 for number in (220, 435)))  # li a7
+    def clone_patterns(self) -> list[tuple[bytes, int]]:
+        return self.word_patterns(*(number << 20 | 0x893 for number in (220, 435)))  # li a7
 
     def calls_millicode(self, address: int) -> bool:
         return self.number(address) & 0xFF7 == _T0 << 7 | 0x67  # jal or jalr

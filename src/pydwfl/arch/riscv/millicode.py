@@ -1,12 +1,12 @@
-"""Millicode: straight code that is called through a second link register, and builds its caller's frame.
+"""Millicode: straight-line code that is called through a second link register to build its caller's frame.
 
-RISC-V's `__riscv_save_N` are such. They share their tails, so their CFI cannot be right for every entry.
+RISC-V's `__riscv_save_N` are millicode. They share their tails, so their CFI cannot suit every entry.
 """
 
 from pydwfl.arch.decoder import Decoder
 from pydwfl.arch.instruction import Flow
-from pydwfl.arch.machine import Machine
 from pydwfl.arch.rule import Rule, Value
+from pydwfl.arch.symbolic import SymbolicState
 
 _JR_T0, _C_JR_T0 = 0x0002_8067, 0x8282
 _LONGEST = 32  # instructions
@@ -31,7 +31,7 @@ def run_from(decoder: Decoder, address: int) -> list[int]:
 
 
 def rule_at(decoder: Decoder, address: int) -> Rule | None:
-    """The caller as it was at the call, if every entry that leads here has moved SP alike."""
+    """The rule to the caller's state at the call, if every entry that leads here has moved SP equally."""
     arch = decoder.arch
     entries = range(address, address - _REACH, -decoder.alignment)
     runs = (run_from(decoder, entry) for entry in entries if decoder.at(entry).lowers(arch.sp))
@@ -43,12 +43,12 @@ def rule_at(decoder: Decoder, address: int) -> Rule | None:
 
 
 def _allocated(decoder: Decoder, run: list[int]) -> int | None:
-    """None also if a register that the caller needs has changed."""
+    """How far the instructions lower SP; None if unknown, or if they change a register of the caller's."""
     arch = decoder.arch
     needed = {*arch.callee_saved, *filter(None, (arch.lr, arch.millicode_lr))}
-    machine = Machine.at_origin((arch.sp, *needed), reads_origin=False)
+    state = SymbolicState.at_origin((arch.sp, *needed), reads_origin=False)
     for address in run:
-        machine = machine.after(decoder.at(address).effects)
-    sp = machine.registers.get(arch.sp)
-    is_intact = all(machine.registers.get(register) == (register, 0) for register in needed)
+        state = state.after(decoder.at(address).effects)
+    sp = state.registers.get(arch.sp)
+    is_intact = all(state.registers.get(register) == (register, 0) for register in needed)
     return -sp[1] if sp and sp[0] == arch.sp and is_intact else None

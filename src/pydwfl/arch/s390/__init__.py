@@ -12,7 +12,7 @@ from pydwfl.arch.descriptor import (
     same_numbers,
     unused,
 )
-from pydwfl.arch.signals import Candidate, SignalFrame, instructions, slots
+from pydwfl.arch.signals import FrameCandidate, SignalFrame, instructions, slots
 
 _LR = 14
 _SET_FOR_FAULTS = frozenset({6})  # a handler's fifth argument
@@ -30,8 +30,8 @@ def _frames(word_size: int, save_area: int, rt_psw: int) -> tuple[SignalFrame, .
     pointer, old_psw = save_area + 8, save_area + 16
     context = save_area + 136
 
-    def frame(call: int, psw: int, is_marked: Callable[[Candidate], bool]) -> SignalFrame:
-        def is_genuine(frame: Candidate) -> bool:
+    def frame(call: int, psw: int, is_marked: Callable[[FrameCandidate], bool]) -> SignalFrame:
+        def is_genuine(frame: FrameCandidate) -> bool:
             return (
                 frame.was_returned_to(_LR)
                 and frame.pointer(0) == frame.saved_sp()

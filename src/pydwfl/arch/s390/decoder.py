@@ -55,10 +55,10 @@ class S390Decoder(Decoder):
     byte_order = "big"
     direct_call = rb"\xc0\xe5"
 
-    def clone_marks(self) -> list[tuple[bytes, int]]:
+    def clone_patterns(self) -> list[tuple[bytes, int]]:
         """`svc 120`, or the number loaded into r1 for `svc 0`."""
         loads = [load | number for load in (0xA7190000, 0xA7180000) for number in (120, 435)]
-        return [(b"\x0a\x78", 0), *self.marks(*loads)]
+        return [(b"\x0a\x78", 0), *self.word_patterns(*loads)]
 
     def decode(self, address: int) -> Instruction:
         code = self.image.read(address, 6).ljust(6, b"\0")

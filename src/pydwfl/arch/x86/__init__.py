@@ -1,7 +1,7 @@
 """x86-64, x32 and i386."""
 
 from pydwfl.arch.descriptor import Arch, low_bits, name_run, numbered, unused
-from pydwfl.arch.signals import Candidate, SignalFrame, TrampolineInstruction, hex_instructions, slots
+from pydwfl.arch.signals import FrameCandidate, SignalFrame, TrampolineInstruction, hex_instructions, slots
 
 _NAMES_64 = ["rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"]
 _NAMES_32 = ["eax", "ecx", "edx", "ebx", "esp", "ebp", "esi", "edi", "eip"]
@@ -24,7 +24,7 @@ _PUSHAD = (7, 6, 5, 4, 3, 2, 1, 0)
 _USER_SEGMENTS = {(0x73, 0x7B), (0x23, 0x2B)}  # code and data, under a 32-bit and a 64-bit kernel
 
 
-def _has_context_32(frame: Candidate, context: int) -> bool:
+def _has_context_32(frame: FrameCandidate, context: int) -> bool:
     cs, ss, ds, es = (frame.number(context + offset, 2) for offset in (_CS, _SS, _DS, _ES))
     return (
         (cs, ss) in _USER_SEGMENTS
@@ -33,7 +33,7 @@ def _has_context_32(frame: Candidate, context: int) -> bool:
     )
 
 
-def _is_old_frame_32(frame: Candidate) -> bool:
+def _is_old_frame_32(frame: FrameCandidate) -> bool:
     # A function that runs over a dead frame has its own words at SP, in place of these small numbers.
     was_popped = frame.registers[_ESP] != frame.address
     return (
@@ -43,7 +43,7 @@ def _is_old_frame_32(frame: Candidate) -> bool:
     )
 
 
-def _is_rt_frame_32(frame: Candidate) -> bool:
+def _is_rt_frame_32(frame: FrameCandidate) -> bool:
     has_arguments = frame.has_signal_number(0) and frame.points_to(4, 12) and frame.points_to(8, 140)
     return has_arguments and _has_context_32(frame, _RT_CONTEXT)
 
@@ -57,7 +57,7 @@ _RT_FRAME_32 = SignalFrame(
 
 _OLD_FRAME_32 = SignalFrame(
     trampolines=(
-        (TrampolineInstruction(b"\x58", pops=4), *hex_instructions("b877000000", "cd80")),
+        (TrampolineInstruction(b"\x58", sp_change=4), *hex_instructions("b877000000", "cd80")),
     ),  # pop %eax first
     saved=slots(_OLD_CONTEXT + _SAVED, 4, _PUSHAD),
     saved_pc=_OLD_CONTEXT + _EIP,

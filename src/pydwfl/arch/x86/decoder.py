@@ -89,11 +89,11 @@ class X86Decoder(Decoder):
         restored = ((_BP, Value(CFA, -16, load=True)),)
         return [Rule("stub", Value(_SP, 16), Value(CFA, -4, load=True), restored, checked=True)]
 
-    def clone_marks(self) -> list[tuple[bytes, int]]:
+    def clone_patterns(self) -> list[tuple[bytes, int]]:
         clone = b"\x38" if self._long_mode else b"\x78"
         high = b"\0\x40" if self.arch.address_size != self._word else b"\0\0"
         loads = (b"\xb8" + clone + b"\0" + high, b"\xb8\xb3\x01" + high, b"\xb0" + clone)
-        return [(mark, 0) for mark in loads]
+        return [(code, 0) for code in loads]
 
     def call_candidate(self, address: int) -> Instruction:
         """E8 is also a common displacement, so the target must look like the start of a function."""
@@ -102,7 +102,7 @@ class X86Decoder(Decoder):
             return STOP
         return Instruction(5, (), Flow.CALL, target)
 
-    def is_settled(self, address: int) -> bool:
+    def is_analysable(self, address: int) -> bool:
         """A retpoline's return is a jump, and the word that it pops is no return address."""
         return not re.fullmatch(_RETPOLINE_END, self.code_before(address + 1, 4))
 
@@ -110,7 +110,7 @@ class X86Decoder(Decoder):
         return self.number(address, 1) == 0xC2
 
     def first_case(self, jump: int) -> int | None:
-        """The tables of i386 assembly code."""
+        """Knows the jump tables of i386 assembly code."""
         end = jump + self.at(jump).size
         code = b"" if self._long_mode else self.code_before(end, _SWITCH_REACH)
         if match := re.fullmatch(_RELATIVE_SWITCH, code):
@@ -132,7 +132,7 @@ class X86Decoder(Decoder):
         return bool(re.search(_FUNCTION_END, self.code_before(address, 8)))
 
     def call_before(self, return_address: int) -> int | None:
-        """A call that only fetches the PC is decoded as no call, but its callee does return there."""
+        """Also accepts a call that only fetches the PC, which `decode` does not report as a call."""
         if (call := super().call_before(return_address)) is not None:
             return call
         call = return_address - 5
@@ -203,7 +203,7 @@ class X86Decoder(Decoder):
         return forget(sp) if 0x66 in fields.prefixes else effects
 
     def _copy(self, fields: Fields) -> Effects:
-        """Moves and sums of whole registers."""
+        """The effects of a move or addition of whole registers."""
         opcode, reg = fields.opcode, self._dwarf[fields.reg]
         is_whole = fields.is_64_bit or not self._long_mode
         # x32 does its stack arithmetic on the low halves.

@@ -97,7 +97,7 @@ static inline bool read_entry(reader *table, const uint8_t *start, reader *entry
     return size != 0;
 }
 
-/* Leaves `in` at the instructions. */
+/* Reads a CIE's header, and leaves `in` at its instructions. */
 static cie read_cie(reader *in)
 {
     cie found = {DW_EH_PE_absptr, false};
@@ -143,7 +143,7 @@ static cie cie_at(const uint8_t *start, reader in)
     return read_cie(&entry);
 }
 
-/* False if a register's number is too high. */
+/* Skips an instruction's operands. False if a register's number is too high. */
 static bool skip_operands(reader *in, const char *operands, const cie *owner)
 {
     for (; *operands; operands++)
@@ -160,7 +160,7 @@ static bool skip_operands(reader *in, const char *operands, const cie *owner)
     return true;
 }
 
-/* Several times quicker than decoding, and true of nearly every function. */
+/* A pre-check that nearly every function passes, and that is several times quicker than decoding. */
 static bool is_plainly_harmless(reader in)
 {
     uint64_t two_in_a_row = 0, these, next;

@@ -54,7 +54,7 @@ static bool uses(const Dwarf_Op *ops, size_t count, uint8_t atom)
     return false;
 }
 
-/* DW_OP_deref_size in a CFA follows a null pointer, and DW_OP_div traps on INT64_MIN / -1. */
+/* libdw follows a null pointer for DW_OP_deref_size in a CFA, and traps on DW_OP_div of INT64_MIN by -1. */
 static bool row_is_fatal(Dwarf_Frame *row)
 {
     Dwarf_Op scratch[3], *ops;

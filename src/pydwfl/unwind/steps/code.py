@@ -56,12 +56,12 @@ def _code(place: CodePoint) -> _Code:
 
 def is_outermost(place: CodePoint) -> bool:
     """Whether the frame is the entry code of a program or of the dynamic linker, or a thread's start."""
-    return _code(place).outermost.holds(place.pc if place.is_activation else place.pc - 1)
+    return _code(place).outermost.contains(place.pc if place.is_activation else place.pc - 1)
 
 
 def follows_clone(place: CodePoint) -> bool:
     """Whether both a new thread and its parent run the instruction."""
-    return place.is_activation and _code(place).outermost.may_hold(place.pc)
+    return place.is_activation and _code(place).outermost.is_shared_with_parent(place.pc)
 
 
 def installs_handler(place: CodePoint) -> bool:

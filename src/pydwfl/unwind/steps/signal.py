@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydwfl.arch import Arch
 from pydwfl.arch.rule import Rule, Value
-from pydwfl.arch.signals import Candidate, SignalFrame, Trampoline
+from pydwfl.arch.signals import FrameCandidate, SignalFrame, Trampoline
 from pydwfl.unwind.memory import Memory
 from pydwfl.unwind.steps.code_point import CodePoint, KernelPageFrame
 
@@ -83,7 +83,7 @@ def _holds_frame(cursor: KernelPageFrame, layout: SignalFrame, address: int) -> 
         known = (arch.callee_saved - layout.not_preserved).intersection(cursor.registers, layout.saved)
         return cursor.is_activation and any(cursor.registers[n] != saved(layout.saved[n]) for n in known)
 
-    candidate = Candidate(
+    candidate = FrameCandidate(
         address,
         cursor.module,
         cursor.pc,
@@ -104,7 +104,9 @@ def _stops(trampoline: Trampoline, is_activation: bool) -> Iterator[tuple[int, i
     """For each place that the PC can be: its distance from the start, and what has been popped by then."""
     passed = trampoline if is_activation else ()
     distances = accumulate((len(instruction.code) for instruction in passed), initial=0)
-    return zip(distances, accumulate((instruction.pops for instruction in passed), initial=0), strict=True)
+    return zip(
+        distances, accumulate((instruction.sp_change for instruction in passed), initial=0), strict=True
+    )
 
 
 @cache

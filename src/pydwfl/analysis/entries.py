@@ -1,4 +1,4 @@
-"""Finds where a function without a symbol may start. Following it from there bears that out or not."""
+"""Proposes entry points for a function that has no symbol. `FunctionFrames` then checks each."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -11,11 +11,11 @@ _PROLOGUE_REACH, _PATTERN_REACH = 1 << 13, 1 << 15
 _LONGEST_PROLOGUE = 24  # instructions before the one that allocates the frame
 
 
-class Starts:
-    def __init__(self, control: ControlFlow) -> None:
-        self._control = control
-        self._decoder = control.decoder
-        self._arch = control.arch
+class EntryFinder:
+    def __init__(self, control_flow: ControlFlow) -> None:
+        self._control_flow = control_flow
+        self._decoder = control_flow.decoder
+        self._arch = control_flow.arch
         self._searched: set[int] = set()
         self._called: list[int] = []
 
@@ -35,7 +35,7 @@ class Starts:
         return self._called[index - 1] if index else None
 
     def prologues_before(self, address: int) -> Iterator[int]:
-        """Nearest first. They lead to the functions that are only called through pointers."""
+        """Likely prologues, nearest first. These find the functions that are only called through pointers."""
         if self._arch.lr is None:
             start = max(address - _PATTERN_REACH, self._decoder.image.code_around(address).start)
             yield from reversed(self._decoder.prologues(range(start, address + 4)))
@@ -43,11 +43,11 @@ class Starts:
         for candidate in range(address, address - _PROLOGUE_REACH, -self._decoder.alignment):
             if self._decoder.at(candidate).lowers(self._arch.sp) and (run := self._run_up_to(candidate)):
                 start = next(each for each in run if self._builds_frame(self._decoder.at(each)))
-                if self._control.needs_link_register(start):
+                if self._control_flow.needs_link_register(start):
                     yield start
 
     def _run_up_to(self, last: int) -> list[int]:
-        """The straight run of instructions that ends with one; none if that is only part of another."""
+        """The straight-line instructions that end with `last`; none if `last` is in mid-instruction."""
         decoder = self._decoder
         address = last - 4 * _LONGEST_PROLOGUE
         run: list[int] = []

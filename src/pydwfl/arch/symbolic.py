@@ -1,4 +1,4 @@
-"""Runs instructions on symbols: every value is given in terms of the registers at some origin."""
+"""Executes instructions symbolically: values are given in terms of the registers at an origin."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
@@ -10,24 +10,24 @@ Term: TypeAlias = tuple["int | Term", int]
 """A base plus an offset. The base is a register's value at the origin, or the word then at an address."""
 
 
-class Machine(NamedTuple):
-    """Never changed in place, so that paths can share it."""
+class SymbolicState(NamedTuple):
+    """The registers and stack slots at one point. Never changed in place, so that paths can share it."""
 
     registers: dict[int, Term]
-    """The known ones."""
+    """Only the registers whose values are known."""
     slots: dict[Term, Term | None]
     """What was stored, by address."""
     reads_origin: bool
     """Loads from other addresses give the word at the origin, rather than an unknown value."""
 
     @classmethod
-    def at_origin(cls, registers: Iterable[int], *, reads_origin: bool) -> "Machine":
+    def at_origin(cls, registers: Iterable[int], *, reads_origin: bool) -> "SymbolicState":
         return cls({register: (register, 0) for register in (ZERO, *registers)}, {}, reads_origin)
 
-    def after(self, effects: Effects) -> "Machine":
-        machine = self
+    def after(self, effects: Effects) -> "SymbolicState":
+        state = self
         for action, register, base, operand in effects:
-            registers = machine.registers
+            registers = state.registers
             value = None if action is Action.FORGET else registers.get(base)
             if value is not None:
                 if action is Action.ADD or action is Action.SUBTRACT:
@@ -35,17 +35,17 @@ class Machine(NamedTuple):
                 else:
                     value = value[0], value[1] + operand
                     if action is Action.LOAD:
-                        value = machine.word_at(value)
+                        value = state.word_at(value)
             if action is Action.STORE:
-                machine = machine._stored(value, registers.get(register))
+                state = state._stored(value, registers.get(register))
             elif value != registers.get(register) and register != ZERO:
                 registers = registers.copy()
                 if value is None:
                     del registers[register]
                 else:
                     registers[register] = value
-                machine = Machine(registers, machine.slots, machine.reads_origin)
-        return machine
+                state = SymbolicState(registers, state.slots, state.reads_origin)
+        return state
 
     def word_at(self, address: Term) -> Term | None:
         if address in self.slots:
@@ -55,25 +55,25 @@ class Machine(NamedTuple):
         is_near = base != ZERO if isinstance(base, int) else isinstance(base[0], int)
         return (address, 0) if self.reads_origin and is_near else None
 
-    def _stored(self, address: Term | None, value: Term | None) -> "Machine":
-        """A store to an unknown address is taken to spare the saved registers, as sound code does."""
+    def _stored(self, address: Term | None, value: Term | None) -> "SymbolicState":
+        """A store to an unknown address is assumed to miss the saved registers, as in correct code."""
         if address is None:
             return self
         if not self.reads_origin and (value is None or value[0] == ZERO) and address not in self.slots:
             return self
-        return Machine(self.registers, {**self.slots, address: value}, self.reads_origin)
+        return SymbolicState(self.registers, {**self.slots, address: value}, self.reads_origin)
 
-    def keeping(self, kept: frozenset[int]) -> "Machine":
-        """As a call leaves it."""
+    def keeping(self, kept: frozenset[int]) -> "SymbolicState":
+        """The state after a call that preserves only the registers in `kept`."""
         registers = {r: value for r, value in self.registers.items() if r in kept}
-        return Machine(registers, self.slots, self.reads_origin)
+        return SymbolicState(registers, self.slots, self.reads_origin)
 
-    def meet(self, other: "Machine") -> "Machine":
-        """What holds on both paths; this very object if that is all of it."""
+    def meet(self, other: "SymbolicState") -> "SymbolicState":
+        """What holds on both paths. Returns `self` if nothing is lost."""
         if self.registers.items() <= other.registers.items() and self.slots.items() <= other.slots.items():
             return self
         registers = dict(self.registers.items() & other.registers.items())
-        return Machine(registers, dict(self.slots.items() & other.slots.items()), self.reads_origin)
+        return SymbolicState(registers, dict(self.slots.items() & other.slots.items()), self.reads_origin)
 
 
 def as_value(term: Term, cfa: Term | None) -> Value | None:
