@@ -77,7 +77,7 @@ def try_seed(seed, originals):
         code_step.is_outermost(place)
         code_step.follows_call(place)
         if rule := code_step.rule_without_cfi(place):
-            compiled(elf.arch).rule(rule, 0)
+            compiled(elf.arch).rule(rule)
             rules += 1
         assert time.process_time() - started < MOST_CPU_SECONDS
     return rules

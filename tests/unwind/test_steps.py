@@ -4,7 +4,7 @@ import pytest
 
 import pydwfl
 from pydwfl import Registers
-from pydwfl.unwind.steps import cfi as cfi_step
+from pydwfl.unwind.steps import cfi
 
 from support.frames import SP, Library
 
@@ -124,8 +124,8 @@ def test_popped_register_holds_its_own_value(x86):
 @pytest.fixture
 def libdw_steps(monkeypatch):
     """The addresses from which libdw has been asked to step."""
-    addresses, take_step = [], cfi_step.take_step
-    monkeypatch.setattr(cfi_step, "take_step", lambda *a: (addresses.append(a[-1]), take_step(*a)))
+    addresses, take_step = [], cfi.take_step
+    monkeypatch.setattr(cfi, "take_step", lambda *a: (addresses.append(a[-1]), take_step(*a)))
     return addresses
 
 

@@ -1,1 +1,1 @@
-"""Address spaces, the stepping loop, and a file for each kind of step."""
+"""Address spaces, the walk, the planning of each site, and a file for each kind of step."""

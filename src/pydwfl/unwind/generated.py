@@ -8,23 +8,26 @@ from pydwfl.binaries.jit.image import CODE_ADDRESS, jit_image
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.libdw.library import too_old_for
 from pydwfl.model import Located, Location
-from pydwfl.native.untyped import lib
+from pydwfl.native.unwind.sites import Planning
 from pydwfl.unwind.modules import CodeModule, FileModule
 
 
 class GeneratedCode(CodeModule):
-    """One process's, for as long as no address changes its function. `files` are shared by equal code."""
+    """One process's generated code. It is replaced when an address comes to hold another function.
+
+    Each function is wrapped in an ELF file of its own. `files` keeps those, so that equal code shares one.
+    """
 
     def __init__(
         self,
-        wanted: FileRequest,
+        file_request: FileRequest,
         arch: Arch | None,
         functions: JitFunctions | None,
         files: dict[tuple[object, ...], FileModule | None],
         finder: Finder,
         namer: Namer,
     ) -> None:
-        super().__init__(wanted)
+        super().__init__(file_request)
         self._arch = arch
         self._functions = functions
         self._files = files
@@ -32,7 +35,7 @@ class GeneratedCode(CodeModule):
         self._namer = namer
         self._found: dict[int, JitFunction | None] = {}  # a site keeps the function that it was planned by
         if functions and arch and not too_old_for(arch):
-            self.native.planning = lib.PD_PLAN_ALWAYS
+            self.native.planning = Planning.ALWAYS
 
     def locate(self, addresses: list[int]) -> Located:
         return Located.singly(addresses, list(map(self._location, addresses)))
@@ -43,7 +46,7 @@ class GeneratedCode(CodeModule):
             return None
         code, eh_frame = function.code, function.eh_frame
         if function.name.startswith(PYTHON_PREFIX):
-            # CPython writes one fixed CFI whatever its trampoline's shape, so the instructions know better.
+            # CPython writes one fixed CFI whatever its trampoline's shape, so only the code is kept.
             code, eh_frame = code or self._arch.python_trampoline(function.size) or b"", b""
         key = self._arch, code, eh_frame
         if key not in self._files:
@@ -63,6 +66,6 @@ class GeneratedCode(CodeModule):
         )
 
     def _wrap(self, arch: Arch, code: bytes, eh_frame: bytes) -> FileModule | None:
-        wanted = FileRequest("[jit]", image=jit_image(arch, code, eh_frame))
-        lookup = self._finder.find(wanted, [arch])
-        return FileModule(wanted, lookup, lookup.binary, arch, self._namer) if lookup.binary else None
+        file_request = FileRequest("[jit]", image=jit_image(arch, code, eh_frame))
+        lookup = self._finder.find(file_request, [arch])
+        return FileModule(file_request, lookup, lookup.binary, arch, self._namer) if lookup.binary else None

@@ -1,4 +1,4 @@
-"""The target's memory, as a walk reads it."""
+"""The unwound process's memory, as a walk reads it."""
 
 from typing import Protocol
 

@@ -1,12 +1,16 @@
 """A thread's registers, for any CPU."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydwfl.arch import Arch, named
-from pydwfl.arch.compiled import compiled, translator
+from pydwfl.arch.compiled import compiled, perf_translator
 from pydwfl.errors import UsageError, checked_word
-from pydwfl.native.untyped import CData, ffi, lib
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import pd_registers
 
 
 class Registers:
@@ -17,7 +21,7 @@ class Registers:
 
     __slots__ = ("_arches", "_native")
     _arches: tuple[Arch, ...]  # a name may leave the byte order open, for the binaries to settle
-    _native: CData
+    _native: pd_registers
 
     def __init__(self, arch: str, /, **registers: int) -> None:
         self._arches = named(arch)
@@ -41,25 +45,23 @@ class Registers:
     def from_perf(cls, arch: str, mask: int, values: Sequence[int]) -> Self:
         """From a sample's user registers: one value for each bit of `sample_regs_user`, lowest first."""
         arches = named(arch)
-        table = translator(arches[0], checked_word("the register mask", mask))
+        translator = perf_translator(arches[0], checked_word("the register mask", mask))
         words = [checked_word("a register value", value) for value in values]
-        if len(words) != table.count:
+        if len(words) != len(translator.slots):
             raise UsageError(
-                f"the mask {mask:#x} selects {table.count} registers, but {len(words)} were given"
+                f"the mask {mask:#x} selects {len(translator.slots)} registers, but {len(words)} were given"
             )
-        if not table.pc_count or compiled(arches[0]).native.sp not in table.slots[0 : table.count]:
+        if not translator.has_pc or compiled(arches[0]).native.sp not in translator.slots:
             raise UsageError(f"the mask {mask:#x} lacks the PC or the SP of {arches[0].name}")
-        native = ffi.new("pd_registers *")
-        lib.pd_translate(table, words, native)
-        return cls._holding(arches, native)
+        return cls._holding(arches, translator.translate(words))
 
     @classmethod
     def _of(cls, arch: Arch, pc: int, values: dict[int, int]) -> Self:
-        """For pydwfl's own sources, which have a descriptor and values by DWARF number."""
+        """From a descriptor and values by DWARF number, as a core file or a live process gives them."""
         return cls._holding((arch,), compiled(arch).pack(pc, values))
 
     @classmethod
-    def _holding(cls, arches: tuple[Arch, ...], native: CData) -> Self:
+    def _holding(cls, arches: tuple[Arch, ...], native: pd_registers) -> Self:
         registers = cls.__new__(cls)
         registers._arches, registers._native = arches, native
         return registers
@@ -70,11 +72,11 @@ class Registers:
 
     @property
     def pc(self) -> int:
-        return int(self._native.pc)
+        return self._native.pc
 
     @property
     def sp(self) -> int:
-        return int(self._native.values[compiled(self._arches[0]).native.sp])
+        return self._native.values[compiled(self._arches[0]).native.sp]
 
     def __repr__(self) -> str:
         return f"Registers({self.arch!r}, pc={self.pc:#x}, sp={self.sp:#x}, ...)"

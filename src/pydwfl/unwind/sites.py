@@ -4,46 +4,33 @@ from array import array
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from pydwfl.model import LAST_ADDRESS, Frame, Located, Location, frames_at
-from pydwfl.native.untyped import ffi, lib
+from pydwfl.native.unwind.sites import ENDS as ENDS  # OLD
+from pydwfl.native.unwind.sites import KERNEL_MODULE, SiteKind, SiteTable
+from pydwfl.native.unwind.sites import VIAS as VIAS  # OLD
 from pydwfl.tables import Memo
 from pydwfl.unwind.modules import CodeModule
-
-# In the order of pd_via and pd_end.
-VIAS = ("registers", "cfi", "exidx", "signal", "stub", "frame-pointer", "recorded")
-ENDS = (
-    "complete",
-    "truncated",
-    "missing-binary",
-    "mismatched-binary",
-    "no-unwind-info",
-    "unmapped",
-    "bad-frame",
-    "max-stack",
-    "recorded",
-    "no-user-stack",
-)
-
-_SITE_SIZE = ffi.sizeof("pd_site")
 
 Locate: TypeAlias = Callable[[list[int]], list[Location]]
 
 
-class Sites:
+class Sites(SiteTable):
+    """C's table of sites, with their modules and their names."""
+
     def __init__(self, locate_kernel: Locate | None = None) -> None:
-        self.native = ffi.gc(ffi.new("pd_sites *"), lib.pd_sites_clear)
+        super().__init__()
         unmapped = CodeModule(None)
         self.modules: list[CodeModule] = [unmapped, unmapped]  # PD_MODULE_UNMAPPED, PD_MODULE_KERNEL
         self._locate_kernel = locate_kernel
         self.shared: list[Location] = []
-        """Each serves all the sites that differ from it only in their address."""
+        """One Location for all the sites whose names differ only in their address."""
         self.anchors = array("Q")
         """The address that each of `shared` describes exactly."""
-        # Of the sites named so far, by number:
+        # The next three have an item for each site that has been named, by its number.
         self.positions = array("I")
-        """In `shared`."""
+        """Where the site's Location is in `shared`."""
         self.kinds = array("B")
         self.addresses = array("Q")
         self.locations = Memo(partial(_location, self.shared, self.anchors, self.positions, self.addresses))
@@ -57,14 +44,12 @@ class Sites:
         named, count = len(self.positions), self.native.count - len(self.positions)
         if not count:
             return
-        sites = memoryview(ffi.buffer(self.native.sites + named, count * _SITE_SIZE))
-        addresses = _column(sites, "address", "Q")
-        modules, kinds = _column(sites, "module", "I"), _column(sites, "kind", "B")
+        modules, addresses, kinds = self.columns(named)
         positions = [0] * count
         order = sorted(range(count), key=modules.__getitem__)
         for module, group in groupby(order, modules.__getitem__):
             numbers = list(group)
-            if module == lib.PD_MODULE_KERNEL and self._locate_kernel:
+            if module == KERNEL_MODULE and self._locate_kernel:
                 located = _in_kernel(self._locate_kernel, numbers, addresses, kinds)
             else:
                 located = self.modules[module].locate(list(map(addresses.__getitem__, numbers)))
@@ -79,15 +64,10 @@ class Sites:
 
     def frames(self, numbers: Iterable[int], pcs: Iterable[int], vias: Iterable[int]) -> list[Frame]:
         """The frames of a stack whose sites have been named."""
-        frames, activation = [], lib.PD_ACTIVATION
+        frames, activation = [], SiteKind.ACTIVATION
         for number, pc, via in zip(numbers, pcs, vias, strict=True):
             frames += frames_at(self.locations[number], pc, self.kinds[number] == activation, VIAS[via])
         return frames
-
-
-def _column(sites: memoryview, field: str, code: Literal["Q", "I", "B"]) -> list[int]:
-    items = sites.cast(code)
-    return items[ffi.offsetof("pd_site", field) // items.itemsize :: _SITE_SIZE // items.itemsize].tolist()
 
 
 def _location(
@@ -101,12 +81,15 @@ def _location(
 
 
 def _in_kernel(locate: Locate, numbers: list[int], addresses: list[int], kinds: list[int]) -> Located:
-    """Kernel chains do not mark interrupted frames, but no call returns to a function's first byte."""
+    """Names kernel sites, and marks in `kinds` those that an interrupt stopped at a function's first byte.
+
+    Kernel chains do not mark interrupted frames, but no call returns to the start of a function.
+    """
     locations = dict(zip(numbers, locate([addresses[number] for number in numbers]), strict=True))
-    doubtful = [n for n in numbers if kinds[n] == lib.PD_RECORDED_RETURN and addresses[n] & 3 == 3]
+    doubtful = [n for n in numbers if kinds[n] == SiteKind.RECORDED_RETURN and addresses[n] & 3 == 3]
     for number, location in zip(
         doubtful, locate([addresses[n] + 1 & LAST_ADDRESS for n in doubtful]), strict=True
     ):
         if location.offset == 0:
-            locations[number], kinds[number] = location, lib.PD_ACTIVATION
+            locations[number], kinds[number] = location, SiteKind.ACTIVATION
     return Located.singly([addresses[number] for number in numbers], list(locations.values()))

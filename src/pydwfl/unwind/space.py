@@ -9,8 +9,7 @@ from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import FileRequest
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.errors import UsageError, checked_word
-from pydwfl.native import enough_memory
-from pydwfl.native.untyped import ffi, lib
+from pydwfl.native.unwind.space import MappedRange, Space
 from pydwfl.tables import Numbering
 
 FileRequests: TypeAlias = Numbering[FileRequest]
@@ -18,31 +17,34 @@ FileRequests: TypeAlias = Numbering[FileRequest]
 
 
 class Mappings:
-    """The unguarded core of `AddressSpace`, which a recording keeps for each of its processes."""
+    """An `AddressSpace` without its lock and argument checks. A recording keeps one for each process."""
 
-    __slots__ = ("chosen_arches", "generated", "native", "sources")
+    __slots__ = ("chosen_arches", "file_requests", "generated", "native", "sources", "space")
 
-    def __init__(self, sources: FileRequests) -> None:
-        self.sources = sources
-        self.native = ffi.gc(enough_memory(lib.pd_space_new()), lib.pd_space_free)
+    def __init__(self, file_requests: FileRequests) -> None:
+        self.file_requests = file_requests
+        self.space = Space()
+        self.sources, self.native = file_requests, self.space.native  # OLD
         self.generated: JitFunctions | None = None
         """What the process has put in its anonymous mappings."""
         self.chosen_arches: dict[tuple[Arch, ...], Arch | None] = {}
         """Which of several possible CPUs the mapped files turned out to be for."""
 
-    def map(self, start: int, end: int, offset: int, wanted: FileRequest) -> None:
-        enough_memory(lib.pd_space_map(self.native, start, end, offset, self.sources[wanted]))
+    def map(self, start: int, end: int, offset: int, file_request: FileRequest) -> None:
+        self.space.map(start, end, offset, self.file_requests[file_request])
         self.chosen_arches.clear()
 
     def copy(self) -> "Mappings":
-        copy = Mappings(self.sources)
-        enough_memory(lib.pd_space_copy(copy.native, self.native))
+        copy = Mappings(self.file_requests)
+        copy.space.copy_from(self.space)
         copy.generated = self.generated
         return copy
 
+    def file_request(self, mapping: MappedRange) -> FileRequest:
+        return self.file_requests.in_order[mapping.key]
+
     def __iter__(self) -> Iterator[FileRequest]:
-        files = self.sources.in_order
-        return (files[self.native.mappings[index].source] for index in range(self.native.count))
+        return map(self.file_request, self.space)
 
 
 class AddressSpace:
@@ -71,7 +73,7 @@ class AddressSpace:
         try:
             if build_id is not None:
                 build_id = (bytes.fromhex(build_id) if isinstance(build_id, str) else build_id).hex()
-            wanted = FileRequest(
+            file_request = FileRequest(
                 os.fsdecode(path), build_id or None, None if image is None else bytes(memoryview(image))
             )
         except (AttributeError, TypeError, ValueError) as error:
@@ -79,12 +81,12 @@ class AddressSpace:
                 f"map needs a path, a build id in hex or bytes, and an image in bytes: {error}"
             ) from None
         with self._lock, self._numbering_lock:
-            self._changeable().map(start, end, checked_word("the offset", offset), wanted)
+            self._changeable().map(start, end, checked_word("the offset", offset), file_request)
 
     def unmap(self, start: int, end: int) -> None:
         """Removes a range of addresses, keeping the rest of any mapping that it cuts."""
         with self._lock:
-            enough_memory(lib.pd_space_unmap(self._changeable().native, *_checked_range(start, end)))
+            self._changeable().space.unmap(*_checked_range(start, end))
 
     def copy(self) -> Self:
         """An independent copy, as fork makes."""

@@ -10,24 +10,23 @@ from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.errors import UsageError
 from pydwfl.model import Frame, Stack
-from pydwfl.native.callbacks import keep_exception
-from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.native.unwind.sites import ENDS
+from pydwfl.native.unwind.walk import WordReader
 from pydwfl.unwind.memory import Memory, StackCopy
 from pydwfl.unwind.registers import Registers
-from pydwfl.unwind.sites import ENDS, Sites
-from pydwfl.unwind.space import AddressSpace
-from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker, WalkSpace
+from pydwfl.unwind.sites import Sites
+from pydwfl.unwind.space import AddressSpace, Mappings
+from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker
 
 
-class _Reader:
-    """Lets C read a `Memory` that is not a plain copy. What it raises is kept until C has returned."""
+class _CheckedMemory(WordReader):
+    """A user's `Memory` that is not a plain copy, with each of its answers checked."""
 
     def __init__(self, memory: Memory, arch: Arch) -> None:
         if not callable(getattr(memory, "read", None)):
             raise UsageError("the memory must be a StackCopy or have a method read(address, size)")
         self._memory = memory
         self._arch = arch
-        self._exception: BaseException | None = None
 
     def read(self, address: int, size: int) -> bytes | None:
         if self._exception is not None:
@@ -37,16 +36,9 @@ class _Reader:
             raise UsageError(f"read must return {size} bytes or None, not {data!r:.60}")
         return bytes(data) if data is not None and len(data) == size else None
 
-    def read_word(self, address: int, word: CData) -> bool:
+    def read_word(self, address: int) -> int | None:
         data = self.read(address, self._arch.word_size)
-        if data is not None:
-            word[0] = int.from_bytes(data, self._arch.byte_order)
-        return data is not None
-
-
-@ffi.def_extern(error=False, onerror=keep_exception)  # type: ignore[untyped-decorator]
-def py_read_word(argument: CData, address: int, word: CData) -> bool:
-    return bool(ffi.from_handle(argument).read_word(address, word))
+        return None if data is None else int.from_bytes(data, self._arch.byte_order)
 
 
 class UnwinderOptions(TypedDict, total=False):
@@ -112,14 +104,11 @@ class Unwinder:
                     raise UsageError("a walk cannot be started from the `read` of another")
                 self._is_walking = space._is_walked = True
                 try:
-                    _walk(walker, walker.target(space._mappings, registers._arches), registers, memory)
+                    end = _walk(walker, space._mappings, registers, memory)
                 finally:
                     self._is_walking = space._is_walked = False
-            frames = walker.native.frames
-            count = frames.count
-            pcs = ffi.unpack(frames.pcs, count)
-            found = ffi.unpack(frames.sites, count), pcs.copy(), ffi.unpack(frames.vias, count)
-            return Stack(pcs, ENDS[walker.native.end], partial(self._name, walker.sites, *found))
+            numbers, pcs, vias = walker.walk.take_frames()
+            return Stack(pcs, ENDS[end], partial(self._name, walker.sites, numbers, pcs.copy(), vias))
 
     def _name(self, sites: Sites, numbers: list[int], pcs: list[int], vias: list[int]) -> list[Frame]:
         with self._lock:
@@ -127,23 +116,10 @@ class Unwinder:
             return sites.frames(numbers, pcs, vias)
 
 
-def _walk(walker: Walker, target: WalkSpace, registers: Registers, memory: Memory) -> None:
-    walk = walker.native
-    reader = None
-    # `borrowed` keeps what C points to alive until this function returns.
+def _walk(walker: Walker, mappings: Mappings, registers: Registers, memory: Memory) -> int:
+    process = walker.view(mappings, registers._arches)
     if type(memory) is StackCopy:
-        borrowed = ffi.from_buffer("uint8_t[]", memory.data)
-        walk.memory = borrowed, memory.sp, len(borrowed), ffi.NULL, ffi.NULL
-    else:
-        assert target.arch is not None
-        reader = _Reader(memory, target.arch)
-        borrowed = ffi.new_handle(reader)
-        walk.memory = ffi.NULL, 0, 0, lib.py_read_word, borrowed
-    walk.target = target.native
-    walk.registers = registers._native[0]
-    walk.frames.count = 0
-    lib.pd_walk_begin(walk)
-    while request := lib.pd_walk_run(walk):
-        walker.serve(request, target, reader)
-    if reader is not None and reader._exception is not None:
-        raise reader._exception
+        return walker.walk.unwind(process, registers._native, (memory.sp, memory.data), walker.serve)
+    assert process.arch is not None
+    checked = _CheckedMemory(memory, process.arch)
+    return walker.walk.unwind(process, registers._native, checked, partial(walker.serve, memory=checked))

@@ -1,7 +1,13 @@
-"""Runs the C stepping loop and serves its requests."""
+"""Runs the C stepping loop and serves its requests.
+
+The steps that read instructions are imported when first needed, since many runs never need them.
+"""
+
+from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from pydwfl.arch import Arch
 from pydwfl.arch.compiled import CompiledArch, compiled
@@ -10,29 +16,31 @@ from pydwfl.binaries.files.finder import Attempt, FileRequest, Finder, Lookup
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.elf.file import Elf
 from pydwfl.errors import checked_integer
-from pydwfl.native import enough_memory
-from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.native.unwind.sites import Site
+from pydwfl.native.unwind.walk import ProcessView, Request, Walk
 from pydwfl.unwind.memory import Memory, StackCopy
 from pydwfl.unwind.modules import AbsentModule, CodeModule, FileModule, is_anonymous
-from pydwfl.unwind.sites import VIAS, Locate, Sites
+from pydwfl.unwind.sites import Locate, Sites
 from pydwfl.unwind.space import Mappings
-from pydwfl.unwind.steps import cfi as cfi_step
+from pydwfl.unwind.steps import cfi
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import pd_shared_rule
 
 DEFAULT_MAX_STACK = 1024
 LARGEST_MAX_STACK = 1 << 16
 _bindings = itertools.count(1)
 
 
-class WalkSpace:
+class WalkSpace(ProcessView):
     """A process's mappings, seen as code for one CPU; with `arch` None, only for naming."""
 
-    __slots__ = ("arch", "mappings", "native")
+    __slots__ = ("arch", "mappings")
 
     def __init__(self, mappings: Mappings, arch: Arch | None, binding: int) -> None:
+        super().__init__(compiled(arch) if arch else None, mappings.space, binding)
         self.mappings = mappings
         self.arch = arch
-        self.native = (compiled(arch).native if arch else ffi.NULL, mappings.native, binding)
-        """What initialises a `pd_target`."""
 
 
 class Walker:
@@ -42,140 +50,155 @@ class Walker:
         self, finder: Finder, namer: Namer, max_stack: int, cache: bool, locate_kernel: Locate | None = None
     ) -> None:
         self.finder = finder
-        self.sites = Sites(locate_kernel)
-        self.native = ffi.gc(ffi.new("pd_walk *"), lib.pd_walk_clear)
-        self.native.sites = self.sites.native
-        self.native.max_depth = checked_integer("max_stack", max_stack, 1, LARGEST_MAX_STACK)
-        self.native.replay = bool(cache)
-        self.objection: Callable[[FileRequest, Elf], str | None] = lambda wanted, elf: None
-        """May refuse the file that was found, by saying why."""
         self.namer = namer
+        self.max_stack = checked_integer("max_stack", max_stack, 1, LARGEST_MAX_STACK)
+        self.sites = Sites(locate_kernel)
+        self.walk = Walk(self.sites, self.max_stack, replay=bool(cache))
+        self.native = self.walk.native  # OLD
+        self.rejection_reason: Callable[[FileRequest, Elf], str | None] = lambda file_request, elf: None
+        """Why a file that was found must not be used, or None if it may be."""
         self._bindings: dict[Arch | None, int] = {}
         self._modules: dict[tuple[FileRequest, Arch | None], CodeModule] = {}
         self._generated: dict[tuple[object, ...], CodeModule] = {}
         self._jit_files: dict[tuple[object, ...], FileModule | None] = {}
-        self._compiled_rules: dict[tuple[Arch, Rule], CData] = {}
+        self._shared_rules: dict[tuple[Arch, Rule], pd_shared_rule] = {}
 
-    def target(self, mappings: Mappings, arches: tuple[Arch, ...]) -> WalkSpace:
+    def view(self, mappings: Mappings, arches: tuple[Arch, ...]) -> WalkSpace:
         """The mappings under whichever of `arches` their files are built for, else under the first."""
         arch = (len(arches) > 1 and self.arch_of_files(mappings, arches)) or next(iter(arches), None)
         if arch not in self._bindings:
             self._bindings[arch] = next(_bindings)
         return WalkSpace(mappings, arch, self._bindings[arch])
 
+    target = view  # OLD
+    objection = property(None, lambda self, why: setattr(self, "rejection_reason", why))  # OLD
+
     def arch_of_files(self, mappings: Mappings, arches: tuple[Arch, ...]) -> Arch | None:
+        """The CPU of the first mapped file that is found for one of `arches`."""
         if arches not in mappings.chosen_arches:
-            lookups = (self.finder.find(wanted, arches) for wanted in mappings if not is_anonymous(wanted))
+            lookups = (self.finder.find(file, arches) for file in mappings if not is_anonymous(file))
             found = (lookup.binary.elf.arch for lookup in lookups if lookup.binary)
             mappings.chosen_arches[arches] = next(found, None)
         return mappings.chosen_arches[arches]
 
-    def serve(self, request: int, target: WalkSpace, memory: Memory | None = None) -> None:
-        """Does what `pd_walk_run` asked for. `memory` is the walk's, unless that is only a stack copy."""
-        walk = self.native
-        if request == lib.PD_BIND_MAPPING:
-            self._bind(walk.mapping, target)
-            return
-        if request == lib.PD_CHECK_CALL:
-            site = self.sites.native.sites[walk.caller_site]
-            follows_call = self.sites.modules[site.module].may_return_to(site.address + 1)
-            site.follows_call = lib.PD_YES if follows_call else lib.PD_NO
-            return
-        enough_memory(request != lib.PD_NO_MEMORY)
-        assert target.arch is not None  # the rest come only from walks that have registers
-        site = self.sites.native.sites[walk.site]
-        module, cpu = self.sites.modules[site.module], compiled(target.arch)
-        if request == lib.PD_STEP_BY_STACK:
-            self._step_by_stack(site, module, cpu, memory or self._stack_copy())
-        elif request == lib.PD_READ_STACK_CODE:
-            self._read_stack_code(site, cpu, memory or self._stack_copy())
-        elif request == lib.PD_PLAN_SITE:
-            self._plan(site, module, cpu)
-        elif found := module.file_at(site.address):
-            file, address = found
-            if request == lib.PD_STEP_BY_LIBDW:
-                cfi_step.take_step(walk, file.cfi_holder(site), cpu, address)
-            else:
-                from pydwfl.unwind.steps.lost_frame import seek_frame
-
-                seek_frame(walk, file.place(address, site.kind == lib.PD_ACTIVATION), cpu)
-
     def forget_generated_code(self) -> None:
-        """For when an address has come to hold another function. Targets must then be made anew."""
+        """For when an address has come to hold another function. Views must then be made anew."""
         self._generated.clear()
         self._bindings.clear()
 
-    def _bind(self, mapping: CData, target: WalkSpace) -> None:
-        wanted = target.mappings.sources.in_order[mapping.source]
-        if is_anonymous(wanted):
-            module = self._anonymous(wanted, target)
+    def serve(self, request: int, process: WalkSpace, memory: Memory | None = None) -> None:
+        """Does what the walk stopped for. `memory` is the walk's, unless that is only a stack copy."""
+        if request == Request.NO_MEMORY:
+            raise MemoryError
+        if request == Request.BIND_MAPPING:
+            self._bind_mapping(process)
+            return
+        assert process.arch is not None  # the rest come only from walks that have registers
+        site, cpu = self.sites.site(self.walk.native.site), compiled(process.arch)
+        match request:
+            case Request.PLAN_SITE:
+                self._plan_site(site, cpu)
+            case Request.STEP_BY_LIBDW:
+                file, address = self._file_at(site)
+                cfi.take_step(self.walk, file.cfi_holder(site.in_debug_frame), cpu, address)
+            case Request.CHECK_CALL:
+                self._check_call(self.sites.site(self.walk.native.caller_site))
+            case Request.SEEK_FRAME:
+                self._seek_frame(site, cpu)
+            case Request.STEP_BY_STACK:
+                self._step_by_stack(site, cpu, process, memory or StackCopy(*self.walk.stack_copy()))
+            case Request.READ_STACK_CODE:
+                self._read_stack_code(site, cpu, memory or StackCopy(*self.walk.stack_copy()))
+
+    def _bind_mapping(self, process: WalkSpace) -> None:
+        mapping = self.walk.unbound_mapping()
+        file_request = process.mappings.file_request(mapping)
+        if is_anonymous(file_request):
+            module = self._anonymous(file_request, process)
         else:
-            module = self._modules.get((wanted, target.arch)) or self._load(wanted, target.arch)
+            module = self._modules.get((file_request, process.arch)) or self._load(file_request, process.arch)
         bias = module.bias(mapping)
         if bias is None:
             assert isinstance(module, FileModule)
-            attempt = Attempt(module.binary.elf.name, f"it has no code at offset {mapping.offset:#x}")
-            module = AbsentModule(wanted, Lookup(None, mismatched=True, tried=(attempt,)))
+            lookup = _rejected(module.binary.elf, f"it has no code at offset {mapping.offset:#x}")
+            module = AbsentModule(file_request, lookup)
             self.sites.add_module(module)
             bias = module.bias(mapping)
-        mapping.module, mapping.bias = module.native, bias % (1 << 64)
-        mapping.binding = self._bindings[target.arch]
+        self.walk.bind_mapping(module.native, bias)
 
-    def _anonymous(self, wanted: FileRequest, target: WalkSpace) -> CodeModule:
+    def _anonymous(self, file_request: FileRequest, process: WalkSpace) -> CodeModule:
         from pydwfl.unwind.generated import GeneratedCode
 
-        key = wanted, target.arch, target.mappings.generated
+        key = file_request, process.arch, process.mappings.generated
         if key not in self._generated:
             self._generated[key] = GeneratedCode(*key, self._jit_files, self.finder, self.namer)
             self.sites.add_module(self._generated[key])
         return self._generated[key]
 
-    def _load(self, wanted: FileRequest, arch: Arch | None) -> CodeModule:
+    def _load(self, file_request: FileRequest, arch: Arch | None) -> CodeModule:
         module: CodeModule
-        lookup = self.finder.find(wanted, [arch] if arch else [])
-        if lookup.binary and (problem := self.objection(wanted, lookup.binary.elf)):
-            lookup = Lookup(None, mismatched=True, tried=(Attempt(lookup.binary.elf.name, problem),))
+        lookup = self.finder.find(file_request, [arch] if arch else [])
+        if lookup.binary and (reason := self.rejection_reason(file_request, lookup.binary.elf)):
+            lookup = _rejected(lookup.binary.elf, reason)
         if lookup.binary:
-            module = FileModule(wanted, lookup, lookup.binary, arch, self.namer)
+            module = FileModule(file_request, lookup, lookup.binary, arch, self.namer)
         else:
-            module = AbsentModule(wanted, lookup)
+            module = AbsentModule(file_request, lookup)
         self.sites.add_module(module)
-        self._modules[wanted, arch] = module
+        self._modules[file_request, arch] = module
         return module
 
-    def _plan(self, site: CData, module: CodeModule, cpu: CompiledArch) -> None:
-        found = module.file_at(site.address)
-        plan = found[0].plan(self.sites.native, site, found[1]) if found else module.native.end
-        if isinstance(plan, Rule):
-            site.shared = self._shared_rule(plan, cpu)
-        elif plan is not None:
-            site.shared, site.end = ffi.NULL, plan
-        site.is_planned = True
+    def _file_at(self, site: Site) -> tuple[FileModule, int]:
+        found = self.sites.modules[site.module].file_at(site.address)
+        assert found is not None  # the site has a CFI row
+        return found
 
-    def _step_by_stack(self, site: CData, module: CodeModule, cpu: CompiledArch, memory: Memory) -> None:
+    def _plan_site(self, site: Site, cpu: CompiledArch) -> None:
+        from pydwfl.unwind.planning import FollowCfi, Stop, plan_site
+
+        plan = plan_site(self.sites, site, self.sites.modules[site.module], self.walk.native.row)
+        self.sites.set_follows_clone(site.number, plan.follows_clone)
+        match plan.step:
+            case Stop(end):
+                self.sites.set_end(site.number, end)
+            case FollowCfi(row):
+                self.sites.set_rule(site.number, row.shared, row.in_debug_frame)
+            case Rule() as rule:
+                self.sites.set_rule(site.number, self._shared_rule(rule, cpu))
+
+    def _check_call(self, caller: Site) -> None:
+        from pydwfl.unwind.planning import may_return_to
+
+        follows_call = may_return_to(self.sites.modules[caller.module], caller.address + 1)
+        self.sites.set_follows_call(caller.number, follows_call)
+
+    def _seek_frame(self, site: Site, cpu: CompiledArch) -> None:
+        from pydwfl.unwind.steps.lost_frame import seek_frame
+
+        file, address = self._file_at(site)
+        seek_frame(self.walk, file.code_point(address, site.is_activation), cpu)
+
+    def _step_by_stack(self, site: Site, cpu: CompiledArch, process: WalkSpace, memory: Memory) -> None:
         from pydwfl.unwind.steps.unseen_code import rule_for_frame
 
-        walk = self.native
-        rule, is_settled = rule_for_frame(
-            walk, module.name or "", site.kind == lib.PD_ACTIVATION, cpu, memory
-        )
-        lib.pd_walk_try(walk, self._shared_rule(rule, cpu) if rule else ffi.NULL, is_settled)
+        page = self.sites.modules[site.module].name or ""
+        rule, is_settled = rule_for_frame(self.walk, site, page, cpu, process.mappings.space, memory)
+        self.walk.try_rule(self._shared_rule(rule, cpu) if rule else None, is_settled)
 
-    def _read_stack_code(self, site: CData, cpu: CompiledArch, memory: Memory) -> None:
+    def _read_stack_code(self, site: Site, cpu: CompiledArch, memory: Memory) -> None:
         from pydwfl.unwind.steps.signal import rule_for_stack_code
 
-        walk = self.native
-        is_activation = site.kind == lib.PD_ACTIVATION and walk.stack_code == walk.registers.pc
-        rule = rule_for_stack_code(cpu.arch, walk.stack_code, is_activation, memory)
-        lib.pd_walk_pass_trampoline(walk, self._shared_rule(rule, cpu) if rule else ffi.NULL)
+        pc = self.walk.native.stack_code
+        is_activation = site.is_activation and pc == self.walk.native.registers.pc
+        rule = rule_for_stack_code(cpu.arch, pc, is_activation, memory)
+        self.walk.pass_trampoline(self._shared_rule(rule, cpu) if rule else None)
 
-    def _stack_copy(self) -> StackCopy:
-        memory = self.native.memory
-        return StackCopy(memory.start, ffi.buffer(memory.bytes, memory.size) if memory.size else b"")
-
-    def _shared_rule(self, rule: Rule, cpu: CompiledArch) -> CData:
+    def _shared_rule(self, rule: Rule, cpu: CompiledArch) -> pd_shared_rule:
         key = cpu.arch, rule
-        if key not in self._compiled_rules:
-            native = cpu.rule(rule, VIAS.index(rule.via))
-            self._compiled_rules[key] = enough_memory(lib.pd_sites_intern_rule(self.sites.native, native))
-        return self._compiled_rules[key]
+        if key not in self._shared_rules:
+            self._shared_rules[key] = self.sites.intern_rule(cpu.rule(rule))
+        return self._shared_rules[key]
+
+
+def _rejected(elf: Elf, reason: str) -> Lookup:
+    return Lookup(None, mismatched=True, tried=(Attempt(elf.name, reason),))

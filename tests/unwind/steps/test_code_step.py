@@ -6,9 +6,10 @@ import struct
 import pytest
 
 from pydwfl.arch import named
+from pydwfl.arch.live_frame import LiveFrame
 from pydwfl.arch.rule import CFA, Value
 from pydwfl.unwind.steps import code as code_step
-from pydwfl.unwind.steps.code_point import KernelPageFrame
+from pydwfl.unwind.steps.unseen_code import vdso_guesses
 
 from support import program, run, shared
 from support.cfi_oracle import cfi_tables, compare, open_binary, place, reader_of, without_symbols
@@ -161,9 +162,7 @@ def in_missing_vdso(stack, **registers):
     def read(address, size):
         return struct.pack("<4I", *stack)[address - 0x8000 :][:size]
 
-    return list(
-        code_step.guesses(KernelPageFrame(arch, "[vdso]", 0xF7F0_0559, True, values, read, lambda _: True))
-    )
+    return list(vdso_guesses(LiveFrame(arch, "[vdso]", 0xF7F0_0559, True, values, read, lambda _: True)))
 
 
 def test_a_system_call_in_a_missing_vdso_is_known_by_its_pushes():

@@ -6,9 +6,10 @@ import struct
 import pytest
 
 import pydwfl
+from pydwfl.arch.live_frame import LiveFrame
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.elf.file import Elf
-from pydwfl.unwind.steps.code_point import CodePoint, KernelPageFrame
+from pydwfl.unwind.steps.code_point import CodePoint
 from pydwfl.unwind.steps.signal import rule_from_stack, trampoline_rule
 
 from support import run, shared
@@ -33,7 +34,7 @@ def in_trampoline(name):
 
 
 def cursor_at(machine, step, **changes):
-    cursor = KernelPageFrame(
+    frame = LiveFrame(
         machine.descriptor,
         machine.kernel_page,
         step.values["pc"],
@@ -42,7 +43,7 @@ def cursor_at(machine, step, **changes):
         step.stack.read,
         lambda address: any(mapping.start <= address < mapping.end for mapping in step.mappings),
     )
-    return cursor._replace(**changes)
+    return frame._replace(**changes)
 
 
 def image_of(cpu, code):

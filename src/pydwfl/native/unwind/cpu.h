@@ -5,11 +5,12 @@
 
 enum { PD_SLOTS = 64, PD_DWARF_NUMBERS = 128, PD_NO_SLOT = 255 };
 
+/* A kind of instruction that frees stack space: it matches `code` in the bits of `mask`. */
 typedef struct {
     uint32_t code, mask; /* four bytes, as the host loads them */
-    uint8_t size;
-    uint8_t slot; /* PD_NO_SLOT if it matters whatever the CFA is counted from */
-} pd_pop;
+    uint8_t size;        /* of the instruction */
+    uint8_t slot;        /* it matters only while the CFA is counted from this one; PD_NO_SLOT if always */
+} pd_stack_adjustment;
 
 /* See pydwfl.arch.descriptor for the meaning of each field. */
 typedef struct {
@@ -24,8 +25,8 @@ typedef struct {
     uint64_t address_mask, pc_mask;
     uint32_t cfa_above_sp, red_zone, doubted_frame_size;
     bool signs_return_addresses, saves_below_sp, has_back_chain, zero_return_is_outermost, leaf_looks_outermost;
-    uint8_t pop_count;
-    pd_pop pops[16];
+    uint8_t adjustment_count;
+    pd_stack_adjustment adjustments[16];
 } pd_cpu;
 
 typedef struct {
@@ -42,5 +43,5 @@ typedef struct {
     uint8_t pc_positions[4];
 } pd_translator;
 
-/* The PC is left zero if the sample has none. */
+/* Moves a sample's registers into their slots. The PC is left zero if the sample has none. */
 void pd_translate(const pd_translator *translator, const uint64_t *sampled, pd_registers *registers);

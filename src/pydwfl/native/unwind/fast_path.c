@@ -10,9 +10,9 @@ typedef struct {
     uint64_t cfa;
 } passed_frame;
 
-void stride_forget_all(pd_walk *walk)
+void fast_path_forget(pd_walk *walk)
 {
-    memset(walk->strides, 0, sizeof walk->strides);
+    memset(walk->fast_steps, 0, sizeof walk->fast_steps);
 }
 
 /* Whether a step from the site needs nothing of Python, and no repair but the one that finds SP. */
@@ -38,57 +38,58 @@ static const pd_value *restored_value(const pd_rule *rule, uint8_t slot)
     return value;
 }
 
-static void learn(pd_stride *stride, const pd_rule *rule)
+static void cache_step(pd_fast_step *fast, const pd_rule *rule)
 {
     const pd_cpu *cpu = rule->cpu;
-    stride->rule = rule;
-    stride->cfa_base = rule->cfa.base;
-    stride->cfa_offset = (int32_t)rule->cfa.offset;
-    stride->return_offset = (int32_t)rule->return_address.offset;
-    stride->sp_offset = rule->via == PD_VIA_CFI ? -(int32_t)cpu->cfa_above_sp : 0;
-    stride->loads_sp = false;
+    fast->rule = rule;
+    fast->cfa_base = rule->cfa.base;
+    fast->cfa_offset = (int32_t)rule->cfa.offset;
+    fast->return_offset = (int32_t)rule->return_address.offset;
+    fast->sp_offset = rule->via == PD_VIA_CFI ? -(int32_t)cpu->cfa_above_sp : 0;
+    fast->loads_sp = false;
     if (rule->frame.slots & ~rule->same & slot_bit(cpu->sp)) {
         const pd_value *sp = restored_value(rule, cpu->sp);
-        stride->sp_offset = (int32_t)sp->offset;
-        stride->loads_sp = sp->load;
+        fast->sp_offset = (int32_t)sp->offset;
+        fast->loads_sp = sp->load;
     }
 }
 
 /* The entry for a return address, whose `rule` is null unless it is ordinary. Null when out of memory. */
-static inline const pd_stride *stride_at(pd_walk *walk, const pd_module *module, uint64_t address)
+static inline const pd_fast_step *fast_step_at(pd_walk *walk, const pd_module *module, uint64_t address)
 {
-    pd_stride *stride = &walk->strides[mixed((uint64_t)module->id << 40, address) % PD_STRIDES];
-    if (stride->address != address || stride->module != module->id) {
-        const pd_site *site = pd_sites_intern(walk->sites, module->id, address, PD_RETURN);
-        if (!site)
+    pd_fast_step *fast = &walk->fast_steps[mixed((uint64_t)module->id << 40, address) % PD_FAST_STEPS];
+    if (fast->address != address || fast->module != module->id) {
+        uint32_t site = pd_sites_intern(walk->sites, module->id, address, PD_RETURN);
+        if (site == PD_NO_SITE)
             return NULL;
-        *stride = (pd_stride){.address = address, .module = module->id, .site = (uint32_t)(site - walk->sites->sites)};
+        *fast = (pd_fast_step){.address = address, .module = module->id, .site = site};
     }
-    if (!stride->rule && is_ordinary(&walk->sites->sites[stride->site], module))
-        learn(stride, &walk->sites->sites[stride->site].shared->rule);
-    return stride;
+    if (!fast->rule && is_ordinary(&walk->sites->sites[fast->site], module))
+        cache_step(fast, &walk->sites->sites[fast->site].shared->rule);
+    return fast;
 }
 
-/* Finds the `wanted` registers as they are after the passed frames, and gives the slots that are known. */
-static uint64_t restore(const pd_walk *walk, const passed_frame *passed, size_t count, uint64_t wanted,
+/* Finds the values that the slots in `needed` have after the passed frames. Gives the slots that are known. */
+static uint64_t restore(const pd_walk *walk, const passed_frame *passed, size_t count, uint64_t needed,
                         uint64_t *values)
 {
     uint64_t known = 0;
-    while (wanted && count--) {
+    while (needed && count--) {
         const pd_rule *rule = passed[count].rule;
-        wanted &= ~slot_bit(rule->return_address.slot);
-        uint64_t found = wanted & rule->frame.slots;
+        needed &= ~slot_bit(rule->return_address.slot);
+        uint64_t found = needed & rule->frame.slots;
         for (const pd_value *value = rule->restored; found && value < rule->restored + rule->count; value++)
             if (found >> value->slot & 1)
                 values[value->slot] = value_in_frame(walk, value, passed[count].cfa);
         known |= found;
-        wanted &= rule->kept & ~found;
+        needed &= rule->kept & ~found;
     }
-    for (uint64_t rest = wanted &= walk->registers.known; rest; rest &= rest - 1)
+    for (uint64_t rest = needed &= walk->registers.known; rest; rest &= rest - 1)
         values[__builtin_ctzll(rest)] = walk->registers.values[__builtin_ctzll(rest)];
-    return known | wanted;
+    return known | needed;
 }
 
+/* Brings the walk's registers and position up to date with the passed frames. */
 static void catch_up(pd_walk *walk, const passed_frame *passed, size_t count, uint64_t pc, uint64_t sp)
 {
     const pd_cpu *cpu = walk->target.cpu;
@@ -110,7 +111,7 @@ static size_t least(size_t one, size_t other)
     return one < other ? one : other;
 }
 
-void stride_on(pd_walk *walk)
+void fast_path_run(pd_walk *walk)
 {
     const pd_cpu *cpu = walk->target.cpu;
     const pd_memory memory = walk->memory;
@@ -123,18 +124,18 @@ void stride_on(pd_walk *walk)
     size_t count = 0, most = least(least(MOST_IN_A_ROW, walk->max_depth - walk->depth), frames.capacity - frames.count);
     uint64_t pc = 0, sp = walk->registers.values[cpu->sp], values[PD_SLOTS];
     pd_mapping *mapping = walk->mapping;
-    for (const pd_stride *stride = stride_at(walk, mapping->module, first->address);
-         stride && stride->rule && count < most; count++) {
-        const pd_rule *rule = stride->rule;
-        uint8_t base = stride->cfa_base;
+    for (const pd_fast_step *fast = fast_step_at(walk, mapping->module, first->address);
+         fast && fast->rule && count < most; count++) {
+        const pd_rule *rule = fast->rule;
+        uint8_t base = fast->cfa_base;
         if (base != cpu->sp && !restore(walk, passed, count, slot_bit(base), values))
             break;
-        uint64_t cfa = ((base == cpu->sp ? sp : values[base]) + (uint64_t)stride->cfa_offset) & cpu->address_mask;
+        uint64_t cfa = ((base == cpu->sp ? sp : values[base]) + (uint64_t)fast->cfa_offset) & cpu->address_mask;
         if (!is_copied(&memory, cfa, rule->frame.start, rule->frame.size))
             break;
-        uint64_t return_slot = cfa + (uint64_t)stride->return_offset, caller_sp = cfa + (uint64_t)stride->sp_offset;
+        uint64_t return_slot = cfa + (uint64_t)fast->return_offset, caller_sp = cfa + (uint64_t)fast->sp_offset;
         uint64_t caller_pc = word_at(cpu, memory.bytes + (return_slot - memory.start)) & walk->pc_mask;
-        if (stride->loads_sp)
+        if (fast->loads_sp)
             caller_sp = word_at(cpu, memory.bytes + (caller_sp - memory.start));
         if (!caller_pc || caller_sp <= sp)
             break;
@@ -144,16 +145,16 @@ void stride_on(pd_walk *walk)
             its_mapping = pd_space_find(walk->target.space, caller_pc - 1);
         if (!its_mapping || its_mapping->binding != walk->target.binding)
             break;
-        stride = stride_at(walk, its_mapping->module, caller_pc - 1 - its_mapping->bias);
-        if (!stride || (rule->is_checked && walk->sites->sites[stride->site].follows_call != PD_YES))
+        fast = fast_step_at(walk, its_mapping->module, caller_pc - 1 - its_mapping->bias);
+        if (!fast || (rule->is_checked && walk->sites->sites[fast->site].follows_call != PD_YES))
             break;
 
         passed[count] = (passed_frame){rule, cfa};
-        frames.sites[frames.count + count] = stride->site;
+        frames.sites[frames.count + count] = fast->site;
         frames.pcs[frames.count + count] = pc = caller_pc;
         frames.vias[frames.count + count] = rule->via;
-        if (walk->trail_length < PD_TRAIL)
-            walk->trail[walk->trail_length++] = return_slot;
+        if (walk->return_slot_count < PD_RETURN_SLOTS)
+            walk->return_slots[walk->return_slot_count++] = return_slot;
         sp = caller_sp;
         mapping = its_mapping;
     }

@@ -95,7 +95,7 @@ static void read_registers(Dwarf_Frame *row, const pd_cpu *cpu, pd_rule *rule)
             continue;
         uint64_t bit = UINT64_C(1) << slot;
         switch (read_column(row, cpu->number_of[slot], cpu, &rule->restored[rule->count])) {
-        case UNDEFINED: /* libdw says this of "no rule" too, and its lists of preserved registers have gaps */
+        case UNDEFINED: /* libdw also says this where there is no rule, even of some callee-saved registers */
             rule->kept |= bit & cpu->callee_saved;
             break;
         case SAME:

@@ -3,9 +3,9 @@
 #include "unwind/cpu.h"
 #include "elfutils/libdw_cfi.h"
 
-enum { PD_CFA = 254 }; /* as a `base` */
+enum { PD_CFA = 254 }; /* stands for the CFA as a pd_value's `base` */
 
-/* The order is that of VIAS in pydwfl.unwind.sites. */
+/* How a frame was found. Users see these names: PD_VIA_FRAME_POINTER is "frame-pointer". */
 typedef enum {
     PD_VIA_REGISTERS,
     PD_VIA_CFI,
@@ -30,7 +30,7 @@ typedef struct {
     uint64_t slots; /* those that it restores */
 } pd_frame_extent;
 
-/* Compared as bytes from `cpu` on, so it must start out zeroed. */
+/* Rules are compared as bytes from `cpu` on, so each must start out zeroed. */
 typedef struct {
     pd_frame_extent frame; /* filled in when the rule is interned */
     const pd_cpu *cpu;
@@ -41,8 +41,8 @@ typedef struct {
     bool is_checked;   /* the return address must follow a call */
     pd_value cfa, return_address;
     uint64_t same; /* slots that the row says are unchanged */
-    uint64_t kept; /* those, and the callee-saved ones that libdw's backend would lose */
-    uint32_t count;
+    uint64_t kept; /* `same`, and the callee-saved slots that libdw's backend would lose */
+    uint32_t count; /* of `restored` */
     pd_value restored[PD_SLOTS];
 } pd_rule;
 
@@ -55,6 +55,6 @@ bool pd_rule_from_row(Dwarf_CFI *cfi, uint64_t address, const pd_cpu *cpu, pd_ru
 
 pd_frame_extent pd_rule_frame_extent(const pd_rule *rule);
 
-/* Whether the CFI leaves the return address on top of the caller's stack, where no ABI but a back chain's has
- * room for it. The CFA is then too low, as in glibc's resolver on aarch64, whose PLT pushes two words. */
+/* Whether the CFI has the return address at or above the CFA, in the caller's frame. Only an ABI with a back chain
+ * has room for it there. Elsewhere the CFA is too low, as in glibc's aarch64 resolver, whose PLT pushes two words. */
 bool pd_rule_returns_from_above_cfa(const pd_rule *rule);

@@ -1,11 +1,11 @@
-/* Gives a site the rule of its CFI row, and tells the rows that Python should take a second look at. */
+/* Fetches a site's CFI row, and picks out the rows that Python should check against the instructions. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "unwind/sites.h"
 
-enum { BEFORE_POP = 48, AFTER_EPILOGUE = 256 }; /* how far, in bytes, a site may lie from a pop that bears on it */
-enum { EPILOGUE_ROW = 16, EPILOGUE_ROWS = 48 };  /* how long, in bytes, and how many they may be */
+enum { BEFORE_POP = 48, AFTER_EPILOGUE = 256 }; /* how many bytes a site may lie from a pop that affects it */
+enum { EPILOGUE_ROW = 16, EPILOGUE_ROWS = 48 };  /* the most bytes in an epilogue's row, and the most rows */
 
 static bool is_frameless(const pd_rule *rule)
 {
@@ -21,14 +21,16 @@ static bool is_odd_caller(uint64_t address, const pd_rule *rule, const pd_range 
     return is_frameless(rule) || !rule->return_address.load || row->end == address + 1;
 }
 
-/* Either the slot is stale or the CFA is too low, as GCC has it before a jump to millicode that frees the frame. */
+/* Whether the row has no frame, yet has the return address on the stack. Either that slot is stale or the CFA is too
+ * low. GCC writes such a row before a jump to the millicode that frees a frame. */
 static bool has_freed_its_return_address(const pd_rule *rule)
 {
     const pd_value *saved = &rule->return_address;
     return rule->cpu->millicode_lr != PD_NO_SLOT && rule->is_plain && is_frameless(rule) && saved->load;
 }
 
-/* Entry code is assembly too, and its one row also covers any helper inside it. */
+/* Whether the frame is small enough to be one of assembly code, whose CFI may lose count of its pushes. That
+ * includes a program's entry code, whose one row also covers any helper inside it. */
 static bool may_be_hand_written(const pd_rule *rule)
 {
     const pd_cpu *cpu = rule->cpu;
@@ -36,7 +38,8 @@ static bool may_be_hand_written(const pd_rule *rule)
            rule->cfa.offset <= cpu->doubted_frame_size;
 }
 
-/* A resolver's CFI tells what the PLT pushed for it only after its landing pad, one instruction late. */
+/* The dynamic linker's resolver describes what the PLT pushed one instruction late, after its landing pad.
+ * At the landing pad, this takes the next row instead. */
 static void skip_landing_pad(Dwarf_CFI *cfi, pd_rule *rule, const pd_range *row)
 {
     const pd_cpu *cpu = rule->cpu;
@@ -55,20 +58,20 @@ static uint8_t size_of_pop(const pd_rule *rule, const uint8_t *code)
     const pd_cpu *cpu = rule->cpu;
     uint32_t word;
     memcpy(&word, code, sizeof word);
-    for (const pd_pop *pop = cpu->pops; pop < cpu->pops + cpu->pop_count; pop++)
+    for (const pd_stack_adjustment *pop = cpu->adjustments; pop < cpu->adjustments + cpu->adjustment_count; pop++)
         if ((word & pop->mask) == pop->code && (pop->slot == PD_NO_SLOT || pop->slot == rule->cfa.base))
             return pop->size;
     return 0;
 }
 
-/* The end of a pop near `address` across which the CFA stays as it is, or 0. The code after such an epilogue
- * may well be a path that has no frame. */
+/* The end of a pop near `address` across which the CFI leaves the CFA unchanged, or 0. It looks far back, since
+ * the code after an epilogue that the CFI omits may be a path that has no frame. */
 static uint64_t missed_pop(const pd_module *module, Dwarf_CFI *cfi, uint64_t address, const pd_rule *rule,
                            const pd_range *row)
 {
     const pd_range *code = &module->code_range;
     bool has_code = code->start <= row->start && row->start <= address && address < row->end && row->end <= code->end;
-    if (!rule->cpu->pop_count || !rule->is_plain || is_frameless(rule) || !has_code)
+    if (!rule->cpu->adjustment_count || !rule->is_plain || is_frameless(rule) || !has_code)
         return 0;
     uint64_t at = address - row->start > AFTER_EPILOGUE ? address - AFTER_EPILOGUE : row->start, end = 0;
     for (; end < address && at < address + BEFORE_POP && row->end - at >= 4; at += 2) {
@@ -104,7 +107,8 @@ static bool saves_handler_registers(Dwarf_CFI *cfi, uint64_t address, const pd_r
            (!cpu->handler_hint || is_saved(cfi, address, cpu->handler_hint));
 }
 
-/* Late in an epilogue the saves are gone from the row, unless a red zone keeps them. Earlier rows have them. */
+/* Whether the function saves the registers that an exception handler is given. Late in an epilogue, a row no
+ * longer shows the saves unless there is a red zone, so the rows before it are searched too. */
 static bool may_install_handler(Dwarf_CFI *cfi, uint64_t address, const pd_rule *rule, pd_range row, bool is_activation)
 {
     const pd_cpu *cpu = rule->cpu;
@@ -127,49 +131,48 @@ static bool may_install_handler(Dwarf_CFI *cfi, uint64_t address, const pd_rule 
     return false;
 }
 
-pd_row_result pd_sites_fetch_row(pd_sites *sites, pd_site *site, uint64_t address, const pd_module *module,
-                                 const pd_cpu *cpu)
+pd_cfi_row pd_sites_fetch_row(pd_sites *sites, const pd_module *module, const pd_cpu *cpu, uint64_t address,
+                          bool is_activation)
 {
     pd_rule rule;
     pd_range row;
-    sites->frameless_since = 0;
-    sites->missed_pop = 0;
-    sites->may_be_entry = sites->may_be_belied = sites->may_install_handler = false;
-    site->in_debug_frame = !pd_rule_from_row(module->eh_frame, address, cpu, &rule, &row);
+    pd_cfi_row found = {.status = PD_ROW_NONE};
+    found.in_debug_frame = !pd_rule_from_row(module->eh_frame, address, cpu, &rule, &row);
     /* Linkers leave the .debug_frame entries of discarded functions at address 0, on top of real code. */
-    if (site->in_debug_frame &&
+    if (found.in_debug_frame &&
         (!pd_rule_from_row(module->debug_frame, address, cpu, &rule, &row) || row.start < module->code_start))
-        return PD_ROW_NONE;
+        return found;
 
-    Dwarf_CFI *cfi = site->in_debug_frame ? module->debug_frame : module->eh_frame;
-    sites->may_install_handler = may_install_handler(cfi, address, &rule, row, site->kind == PD_ACTIVATION);
-    sites->may_be_entry = row.start == address && rule.via != PD_VIA_SIGNAL && is_frameless(&rule);
-    sites->may_be_belied = may_be_hand_written(&rule);
+    Dwarf_CFI *cfi = found.in_debug_frame ? module->debug_frame : module->eh_frame;
+    found.may_install_handler = may_install_handler(cfi, address, &rule, row, is_activation);
+    found.may_be_entry = row.start == address && rule.via != PD_VIA_SIGNAL && is_frameless(&rule);
+    found.may_be_contradicted = may_be_hand_written(&rule);
     bool is_doubtful = rule.via == PD_VIA_SIGNAL || !rule.is_plain;
     is_doubtful |= !rule.is_outermost && address - module->entry < module->entry_size;
-    if (site->kind != PD_ACTIVATION) {
+    if (!is_activation) {
         is_doubtful |= !rule.is_outermost && is_odd_caller(address, &rule, &row);
     } else if (!rule.is_outermost) {
-        is_doubtful |= address == module->entry; /* a landing pad may come before it is marked as outermost */
+        is_doubtful |= address == module->entry; /* the CFI may call it outermost only after a landing pad */
         skip_landing_pad(cfi, &rule, &row);
-        sites->missed_pop = missed_pop(module, cfi, address, &rule, &row);
-        sites->may_be_belied |= has_freed_its_return_address(&rule);
-        is_doubtful |= sites->missed_pop != 0;
+        found.missed_pop = missed_pop(module, cfi, address, &rule, &row);
+        found.may_be_contradicted |= has_freed_its_return_address(&rule);
+        is_doubtful |= found.missed_pop != 0;
     } else if (cpu->lr != PD_NO_SLOT && rule.return_address.slot != cpu->lr) {
-        /* libdw calls any other link register undefined. */
+        /* libdw reports a return address in any other register as undefined. */
         bool is_millicode = cpu->millicode_lr != PD_NO_SLOT && rule.return_address.slot == cpu->millicode_lr;
-        return is_millicode ? PD_ROW_NONE : PD_ROW_USELESS;
+        found.status = is_millicode ? PD_ROW_NONE : PD_ROW_USELESS;
+        return found;
     } else if (cpu->leaf_looks_outermost) {
-        rule.is_outermost = rule.from_libdw = false; /* the link register, where libdw would stop */
+        rule.is_outermost = rule.from_libdw = false; /* libdw would stop, but the link register has a caller */
         is_doubtful = true;
     }
-    /* Assembly code may have an entry with nothing in it, and some compilers describe a prologue only at its end. */
+    /* Assembly code may have an empty FDE, and some compilers describe a prologue only at its end. */
     if (is_frameless(&rule) && !rule.is_outermost && !rule.return_address.load && address > row.start) {
-        sites->frameless_since = row.start;
+        found.frameless_since = row.start;
         is_doubtful = true;
     }
-    if (!(site->shared = pd_sites_intern_rule(sites, &rule)))
-        return PD_ROW_NO_MEMORY;
-    is_doubtful |= sites->may_be_belied || sites->may_install_handler;
-    return is_doubtful ? PD_ROW_DOUBTFUL : PD_ROW_FOUND;
+    is_doubtful |= found.may_be_contradicted || found.may_install_handler;
+    found.shared = pd_sites_intern_rule(sites, &rule);
+    found.status = !found.shared ? PD_ROW_NO_MEMORY : is_doubtful ? PD_ROW_DOUBTFUL : PD_ROW_FOUND;
+    return found;
 }

@@ -14,21 +14,21 @@ void pd_sites_clear(pd_sites *sites)
     memset(sites, 0, sizeof *sites);
 }
 
-pd_site *pd_sites_intern(pd_sites *sites, uint32_t module, uint64_t address, pd_site_kind kind)
+uint32_t pd_sites_intern(pd_sites *sites, uint32_t module, uint64_t address, pd_site_kind kind)
 {
     uint32_t hash = (uint32_t)mixed((uint64_t)module << 40, address), at = hash, number;
     while ((number = index_next(&sites->site_index, hash, &at))) {
-        pd_site *site = &sites->sites[number - 1];
+        const pd_site *site = &sites->sites[number - 1];
         if (site->address == address && site->module == module && site->kind == kind)
-            return site;
+            return number - 1;
     }
     pd_site *array = grown(sites->sites, &sites->capacity, sites->count + 1, sizeof *array);
     if (array)
         sites->sites = array;
     if (!array || !index_add(&sites->site_index, hash))
-        return NULL;
+        return PD_NO_SITE;
     array[sites->count] = (pd_site){.address = address, .module = module, .kind = (uint8_t)kind};
-    return &array[sites->count++];
+    return (uint32_t)sites->count++;
 }
 
 pd_shared_rule *pd_sites_intern_rule(pd_sites *sites, const pd_rule *rule)

@@ -4,7 +4,7 @@
 #include "unwind/rule.h"
 #include "unwind/space.h"
 
-/* The order is that of ENDS in pydwfl.unwind.sites. */
+/* Why a stack ends. Users see these names: PD_BAD_FRAME is "bad-frame". */
 typedef enum {
     PD_COMPLETE,
     PD_TRUNCATED,
@@ -21,8 +21,9 @@ typedef enum {
 /* The modules that every table of sites starts with. */
 enum { PD_MODULE_UNMAPPED, PD_MODULE_KERNEL };
 
+/* To plan a site is to choose its rule, once. This says which of a module's sites C leaves to Python. */
 typedef enum {
-    PD_PLAN_NEVER,    /* there are no bytes to step by */
+    PD_PLAN_NEVER,    /* the module's code is unknown, so no site has a rule */
     PD_PLAN_DOUBTFUL, /* Python plans the sites where the CFI is absent or suspect */
     PD_PLAN_ALWAYS,   /* Python plans every site */
     PD_PLAN_BY_STACK, /* Python looks at the stack at every visit */
@@ -36,12 +37,13 @@ struct pd_module {
     const uint8_t *code; /* the bytes of `code_range`; may be null */
     pd_range code_range;
     uint64_t entry;
-    uint64_t entry_size; /* of a function there that a compiler may have given a caller */
+    uint64_t entry_size; /* of a C function at `entry`, whose CFI wrongly shows a caller; else 0 */
     uint64_t code_start; /* no function lies below */
-    uint64_t stacks_cut;  /* how many it has ended with `end` */
+    uint64_t stacks_cut; /* how many stacks it has ended with `end` */
 };
 
-/* A rule is replayed only for an outcome on which libdw has agreed with it once. */
+/* A rule, and what libdw has confirmed of it. A CFI rule may find a caller, or find none, without libdw only
+ * after libdw has once had the same outcome. After one disagreement, libdw takes all its steps. */
 typedef struct {
     bool trusted_to_step, trusted_to_stop, distrusted;
     pd_rule rule;
@@ -62,10 +64,10 @@ typedef struct {
     uint8_t kind;
     bool is_planned;
     bool in_debug_frame;
-    bool follows_clone; /* the new thread runs it too, with no caller and a result of zero */
+    bool follows_clone; /* a new thread runs this too: it has no caller, and clone gave it 0 */
     uint8_t end; /* if it has no rule */
-    uint8_t follows_call;
-    uint8_t vain_attempts; /* to step from it by the stack */
+    uint8_t follows_call;    /* a pd_answer */
+    uint8_t failed_attempts; /* stacks on which PD_STEP_BY_STACK found no rule */
 } pd_site;
 
 typedef struct {
@@ -75,21 +77,38 @@ typedef struct {
     pd_shared_rule **rules;
     size_t rule_count, rule_capacity;
     pd_index rule_index;
-    uint64_t frameless_since; /* where the row last fetched starts, if it shows neither a frame nor a save */
-    uint64_t missed_pop;      /* the end of a pop near the site that the row takes no note of, or 0 */
-    bool may_be_entry;        /* the row starts at the site, and is like a function's first */
-    bool may_be_belied;       /* the row is of a kind that is often wrong, which the way to a return would show */
-    bool may_install_handler; /* the function looks like one that overwrites its frame to enter a handler */
 } pd_sites;
+
+enum { PD_NO_SITE = 0x7fffffff };
 
 void pd_sites_clear(pd_sites *sites);
 
-/* These two give null when out of memory. A site may move when another is added. */
-pd_site *pd_sites_intern(pd_sites *sites, uint32_t module, uint64_t address, pd_site_kind kind);
+/* Gives the site's number, or PD_NO_SITE when out of memory. Adding a site may move all the others. */
+uint32_t pd_sites_intern(pd_sites *sites, uint32_t module, uint64_t address, pd_site_kind kind);
+
+/* Null when out of memory. A shared rule never moves. */
 pd_shared_rule *pd_sites_intern_rule(pd_sites *sites, const pd_rule *rule);
 
-typedef enum { PD_ROW_NONE, PD_ROW_USELESS, PD_ROW_FOUND, PD_ROW_DOUBTFUL, PD_ROW_NO_MEMORY } pd_row_result;
+typedef enum {
+    PD_ROW_NONE,
+    PD_ROW_USELESS, /* libdw cannot tell where the return address is */
+    PD_ROW_FOUND,
+    PD_ROW_DOUBTFUL, /* the instructions should be checked against it */
+    PD_ROW_NO_MEMORY,
+} pd_row_status;
 
-/* Gives the site the rule of its CFI row, which `module` has at `address`. */
-pd_row_result pd_sites_fetch_row(pd_sites *sites, pd_site *site, uint64_t address,
-                                 const pd_module *module, const pd_cpu *cpu);
+/* The CFI row for a site, and the reasons to doubt it. */
+typedef struct {
+    pd_row_status status;
+    pd_shared_rule *shared; /* null unless the row is found or doubtful */
+    bool in_debug_frame;
+    bool may_be_entry;        /* the row starts at the site, and is like a function's first */
+    bool may_be_contradicted; /* the row is of a kind that is often wrong, as the paths to a return would show */
+    bool may_install_handler; /* the function looks like one that overwrites its frame to enter a handler */
+    uint64_t frameless_since; /* the row's start, if it shows neither a frame nor a saved return address; else 0 */
+    uint64_t missed_pop;      /* the end of a stack adjustment near the site that the row ignores; else 0 */
+} pd_cfi_row;
+
+/* Looks in .eh_frame and then in .debug_frame. The row's rule is interned in `sites`. */
+pd_cfi_row pd_sites_fetch_row(pd_sites *sites, const pd_module *module, const pd_cpu *cpu, uint64_t address,
+                          bool is_activation);

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final, Literal, NamedTuple
 
 from pydwfl.native import enough_memory, ffi, lib
+from pydwfl.native.unwind.cpu import Cpu
 
 if TYPE_CHECKING:
-    from pydwfl.native._core import CData, pd_module, pd_rule, pd_shared_rule
+    from pydwfl.native._core import CData, pd_cfi_row, pd_module, pd_rule, pd_shared_rule
 
 
 def _names(enum: str, prefix: str) -> tuple[str, ...]:
@@ -87,6 +88,29 @@ class SiteTable:
     def intern_rule(self, rule: pd_rule) -> pd_shared_rule:
         """The table's one copy of the rule, which never moves."""
         return enough_memory(lib.pd_sites_intern_rule(self.native, rule))
+
+    def fetch_row(self, module: pd_module, cpu: Cpu, address: int, is_activation: bool) -> pd_cfi_row:
+        row = lib.pd_sites_fetch_row(self.native, module, cpu.native, address, is_activation)
+        enough_memory(row.status != lib.PD_ROW_NO_MEMORY)
+        return row
+
+    def set_rule(self, number: int, rule: pd_shared_rule, in_debug_frame: bool = False) -> None:
+        site = self.native.sites[number]
+        site.shared, site.in_debug_frame, site.is_planned = rule, in_debug_frame, True
+
+    def set_end(self, number: int, end: int) -> None:
+        """Makes every stack stop at the site."""
+        site = self.native.sites[number]
+        site.shared, site.end, site.is_planned = ffi.NULL, end, True
+
+    def set_follows_clone(self, number: int, follows_clone: bool) -> None:
+        self.native.sites[number].follows_clone = follows_clone
+
+    def count_failed_attempt(self, number: int) -> int:
+        """Gives the site's count so far."""
+        site = self.native.sites[number]
+        site.failed_attempts += 1
+        return site.failed_attempts
 
     def set_follows_call(self, number: int, follows_call: bool) -> None:
         self.native.sites[number].follows_call = lib.PD_YES if follows_call else lib.PD_NO

@@ -10,10 +10,10 @@ typedef struct {
     uint64_t start, end, offset;
     uint32_t source; /* what is mapped; only Python knows what the number means */
 
-    /* Filled in when a walk first needs them, and valid for walks with the same `binding`. */
+    /* Python fills these in when a walk first needs them. They hold for walks with the same `binding`. */
     uint64_t binding;
     pd_module *module;
-    uint64_t bias;
+    uint64_t bias; /* a run-time address minus the module's own */
 } pd_mapping;
 
 typedef struct {
@@ -27,5 +27,7 @@ void pd_space_free(pd_space *space);
 bool pd_space_copy(pd_space *copy, const pd_space *space);
 bool pd_space_map(pd_space *space, uint64_t start, uint64_t end, uint64_t offset, uint32_t source);
 bool pd_space_unmap(pd_space *space, uint64_t start, uint64_t end);
+
+/* Null if there is none. The result is valid until the space changes. */
 pd_mapping *pd_space_first_in(const pd_space *space, uint64_t start, uint64_t end);
 pd_mapping *pd_space_find(const pd_space *space, uint64_t address);

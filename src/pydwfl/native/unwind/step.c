@@ -49,7 +49,7 @@ static bool evaluate(pd_walk *walk, const pd_value *value, step_facts facts, uin
     *result = sum;
     if (!value->load || pd_walk_read(walk, sum, result))
         return true;
-    walk->is_starved |= sum >= stack_pointer(walk);
+    walk->ran_past_copy |= sum >= stack_pointer(walk);
     return false;
 }
 
@@ -167,7 +167,8 @@ static void recover_popped(pd_walk *walk, const pd_rule *rule, step_facts *facts
     }
 }
 
-/* CFI that has missed a pop gives a CFA that is no frame's. A function may push more than one, as the vDSO's do. */
+/* Whether the CFA is off the back chain, as when the CFI has missed a pop. A few links are followed, since a
+ * function may push several frames, as the vDSO's do. */
 static bool leaves_back_chain(const pd_walk *walk, uint64_t cfa)
 {
     uint64_t link = stack_pointer(walk);
@@ -183,7 +184,7 @@ int step_repair(pd_walk *walk, const pd_rule *rule, step_facts facts)
     pd_registers *caller = &walk->caller;
     bool is_signal = rule->via == PD_VIA_SIGNAL;
     bool is_activation = walk->sites->sites[walk->site].kind == PD_ACTIVATION;
-    int for_lack_of_a_value = walk->is_starved ? PD_TRUNCATED : PD_BAD_FRAME;
+    int for_lack_of_a_value = walk->ran_past_copy ? PD_TRUNCATED : PD_BAD_FRAME;
 
     if (rule->via == PD_VIA_CFI && rule->is_plain && is_activation && !cpu->saves_below_sp)
         recover_popped(walk, rule, &facts);
@@ -221,7 +222,7 @@ void step_commit(pd_walk *walk)
         int slot = __builtin_ctzll(rest);
         registers->values[slot] = walk->caller.values[slot];
     }
-    /* What the caller had in the link register was lost in making the call. */
+    /* The call overwrote what the caller had in the link register. */
     registers->known = ((registers->known & rule->kept) | walk->caller.known) & ~slot_bit(rule->return_address.slot);
     registers->pc = walk->caller.pc;
     if (rule->cpu->pc != PD_NO_SLOT)

@@ -32,12 +32,12 @@ static bool make_room(pd_frames *frames)
     return sites && pcs && vias;
 }
 
-bool pd_walk_push(pd_walk *walk, const pd_site *site, uint64_t pc, pd_via via)
+bool pd_walk_push(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via)
 {
     pd_frames *frames = &walk->frames;
-    if (!site || (frames->count == frames->capacity && !make_room(frames)))
+    if (site == PD_NO_SITE || (frames->count == frames->capacity && !make_room(frames)))
         return false;
-    frames->sites[frames->count] = walk->site = (uint32_t)(site - walk->sites->sites);
+    frames->sites[frames->count] = walk->site = site;
     frames->pcs[frames->count] = pc;
     frames->vias[frames->count++] = (uint8_t)via;
     return true;
@@ -50,7 +50,8 @@ static int finish(pd_walk *walk, int end)
     return GO_ON;
 }
 
-/* A signature fills the bits above the address width, which no file records. No mapping reaches that high. */
+/* A signed return address has its signature above the CPU's address width. No file records that width, so the
+ * highest mapping stands in for it. */
 static uint64_t code_address_mask(const pd_target *target)
 {
     const pd_cpu *cpu = target->cpu;
@@ -64,14 +65,14 @@ static uint64_t code_address_mask(const pd_target *target)
     return mask;
 }
 
-/* Each frame's place depends on the one before, but most are where they were in the last stack. */
+/* A frame's address is known only after the step before it, but most frames are where they were in the last stack. */
 static void prefetch_frames(pd_walk *walk)
 {
     const pd_memory *memory = &walk->memory;
-    for (uint32_t i = 0; i < walk->trail_length; i++)
-        if (walk->trail[i] - memory->start < memory->size)
-            prefetch(memory->bytes, walk->trail[i] - memory->start, CACHE_LINE);
-    walk->trail_length = 0;
+    for (uint32_t i = 0; i < walk->return_slot_count; i++)
+        if (walk->return_slots[i] - memory->start < memory->size)
+            prefetch(memory->bytes, walk->return_slots[i] - memory->start, CACHE_LINE);
+    walk->return_slot_count = 0;
 }
 
 void pd_walk_begin(pd_walk *walk)
@@ -89,7 +90,7 @@ void pd_walk_begin(pd_walk *walk)
     }
     walk->pc_mask = code_address_mask(&walk->target);
     walk->depth = 0;
-    walk->is_starved = false;
+    walk->ran_past_copy = false;
     walk->phase = ENTER_FIRST;
 }
 
@@ -113,7 +114,7 @@ void pd_walk_begin_leaf(pd_walk *walk, const uint64_t *pc)
 }
 
 /* Finds the site of a PC. `walk->mapping` is then its mapping, or null. */
-static int find_site(pd_walk *walk, uint64_t pc, pd_site_kind kind, pd_site **site)
+static int find_site(pd_walk *walk, uint64_t pc, pd_site_kind kind, uint32_t *site)
 {
     uint64_t address = pc - (kind != PD_ACTIVATION);
     pd_mapping *mapping = walk->depth ? walk->mapping : NULL; /* most callers are in their callee's file */
@@ -126,10 +127,10 @@ static int find_site(pd_walk *walk, uint64_t pc, pd_site_kind kind, pd_site **si
         return PD_BIND_MAPPING;
     *site = mapping ? pd_sites_intern(walk->sites, mapping->module->id, address - mapping->bias, kind)
                     : pd_sites_intern(walk->sites, PD_MODULE_UNMAPPED, address, kind);
-    return *site ? GO_ON : PD_NO_MEMORY;
+    return *site != PD_NO_SITE ? GO_ON : PD_NO_MEMORY;
 }
 
-static int enter(pd_walk *walk, const pd_site *site, uint64_t pc, pd_via via)
+static int enter(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via)
 {
     if (walk->depth == walk->max_depth)
         return finish(walk, PD_MAX_STACK);
@@ -144,7 +145,7 @@ static int enter(pd_walk *walk, const pd_site *site, uint64_t pc, pd_via via)
 
 static int enter_first(pd_walk *walk)
 {
-    pd_site *site;
+    uint32_t site;
     int request = find_site(walk, walk->registers.pc, PD_ACTIVATION, &site);
     return request == GO_ON ? enter(walk, site, walk->registers.pc, PD_VIA_REGISTERS) : request;
 }
@@ -153,14 +154,14 @@ static int resolve_chain(pd_walk *walk)
 {
     if (walk->depth == walk->chain_depth)
         return finish(walk, walk->chain_end);
-    pd_site *site;
+    uint32_t site;
     uint64_t pc = walk->chain[walk->depth] & walk->pc_mask;
     pd_site_kind kind = walk->depth == 0 || walk->chain_is_exact ? PD_ACTIVATION : PD_RECORDED_RETURN;
     int request = find_site(walk, pc, kind, &site);
     return request == GO_ON ? enter(walk, site, pc, walk->chain_via) : request;
 }
 
-/* A step that had to check out did not. */
+/* A checked rule failed its check. Where rules are tried in turn, the next one gets its chance. */
 static int reject(pd_walk *walk, int end)
 {
     if (walk->module->planning != PD_PLAN_BY_STACK)
@@ -171,6 +172,7 @@ static int reject(pd_walk *walk, int end)
     return GO_ON;
 }
 
+/* Whether the PC lies just above SP. It is also kept, for PD_READ_STACK_CODE. */
 static bool is_on_stack(pd_walk *walk, const pd_registers *registers)
 {
     walk->stack_code = registers->pc;
@@ -180,27 +182,28 @@ static bool is_on_stack(pd_walk *walk, const pd_registers *registers)
 static int enter_caller(pd_walk *walk)
 {
     const pd_rule *rule = walk->rule;
-    pd_site *site;
+    uint32_t site;
     int request = find_site(walk, walk->caller.pc, rule->via == PD_VIA_SIGNAL ? PD_ACTIVATION : PD_RETURN, &site);
     if (request != GO_ON)
         return request;
     if (!walk->mapping && !rule->is_checked && is_on_stack(walk, &walk->caller)) {
-        walk->caller_site = (uint32_t)(site - walk->sites->sites);
+        walk->caller_site = site;
         return PD_READ_STACK_CODE;
     }
     /* A return address in no mapping may be garbage, so it is not shown as a frame. */
     if (!walk->mapping)
         return rule->is_checked ? reject(walk, PD_NO_UNWIND_INFO) : finish(walk, PD_UNMAPPED);
-    if (rule->is_checked && site->follows_call != PD_YES) {
-        walk->caller_site = (uint32_t)(site - walk->sites->sites);
-        return site->follows_call == PD_UNASKED ? PD_CHECK_CALL : reject(walk, walk->mapping->module->end);
+    pd_answer follows_call = walk->sites->sites[site].follows_call;
+    if (rule->is_checked && follows_call != PD_YES) {
+        walk->caller_site = site;
+        return follows_call == PD_UNASKED ? PD_CHECK_CALL : reject(walk, walk->mapping->module->end);
     }
     step_commit(walk);
-    if (walk->trail_length < PD_TRAIL)
-        walk->trail[walk->trail_length++] = walk->registers.values[rule->cpu->sp] - rule->cpu->word_size;
+    if (walk->return_slot_count < PD_RETURN_SLOTS)
+        walk->return_slots[walk->return_slot_count++] = walk->registers.values[rule->cpu->sp] - rule->cpu->word_size;
     request = enter(walk, site, walk->registers.pc, walk->was_sought ? PD_VIA_FRAME_POINTER : rule->via);
     if (request == GO_ON && walk->phase == STEP && walk->replay)
-        stride_on(walk);
+        fast_path_run(walk);
     return request;
 }
 
@@ -210,10 +213,10 @@ static bool mark_as_trampoline(pd_walk *walk)
     pd_site site = walk->sites->sites[walk->site];
     if (site.kind == PD_ACTIVATION)
         return true;
-    const pd_site *exact = pd_sites_intern(walk->sites, site.module, site.address + 1, PD_ACTIVATION);
-    if (exact)
-        walk->frames.sites[walk->frames.count - 1] = (uint32_t)(exact - walk->sites->sites);
-    return exact;
+    uint32_t exact = pd_sites_intern(walk->sites, site.module, site.address + 1, PD_ACTIVATION);
+    if (exact != PD_NO_SITE)
+        walk->frames.sites[walk->frames.count - 1] = exact;
+    return exact != PD_NO_SITE;
 }
 
 static int conclude_step(pd_walk *walk, const pd_rule *rule, step_facts facts)
@@ -228,23 +231,29 @@ static int conclude_step(pd_walk *walk, const pd_rule *rule, step_facts facts)
     return GO_ON;
 }
 
-static bool replay_steps(const pd_walk *walk, const pd_rule *rule, step_facts facts)
+static bool replay_finds_caller(const pd_walk *walk, const pd_rule *rule, step_facts facts)
 {
     return !rule->is_outermost && facts.has_pc && walk->caller.pc & rule->cpu->pc_mask;
 }
 
-static int plan(pd_walk *walk, pd_site *site)
+static int plan(pd_walk *walk)
 {
     const pd_module *module = walk->module;
+    pd_site *site = &walk->sites->sites[walk->site];
     site->end = module->end;
     if (module->planning == PD_PLAN_BY_STACK)
         return PD_STEP_BY_STACK;
     if (module->planning != PD_PLAN_NEVER) {
-        pd_row_result row = pd_sites_fetch_row(walk->sites, site, site->address, module, walk->target.cpu);
-        if (row == PD_ROW_NO_MEMORY)
+        pd_cfi_row row =
+            pd_sites_fetch_row(walk->sites, module, walk->target.cpu, site->address, site->kind == PD_ACTIVATION);
+        if (row.status == PD_ROW_NO_MEMORY)
             return PD_NO_MEMORY;
-        if (row == PD_ROW_NONE || row == PD_ROW_DOUBTFUL || module->planning == PD_PLAN_ALWAYS)
+        if (row.status == PD_ROW_NONE || row.status == PD_ROW_DOUBTFUL || module->planning == PD_PLAN_ALWAYS) {
+            walk->row = row;
             return PD_PLAN_SITE;
+        }
+        site->shared = row.shared;
+        site->in_debug_frame = row.in_debug_frame;
     }
     site->is_planned = true;
     return GO_ON;
@@ -252,11 +261,11 @@ static int plan(pd_walk *walk, pd_site *site)
 
 static int step(pd_walk *walk)
 {
-    pd_site *site = &walk->sites->sites[walk->site];
+    const pd_site *site = &walk->sites->sites[walk->site];
     if (!walk->module)
         return is_on_stack(walk, &walk->registers) ? PD_READ_STACK_CODE : finish(walk, PD_UNMAPPED);
     if (!site->is_planned)
-        return plan(walk, site);
+        return plan(walk);
     uint8_t result = walk->target.cpu->result;
     if (site->follows_clone && !(walk->registers.known & slot_bit(result)))
         return finish(walk, PD_NO_UNWIND_INFO);
@@ -275,27 +284,28 @@ static int step(pd_walk *walk)
     if (rule->from_libdw && !(walk->replay && rule->is_plain && !shared->distrusted))
         return PD_STEP_BY_LIBDW;
     step_facts facts = step_replay(walk, rule);
-    if (rule->from_libdw && !(replay_steps(walk, rule, facts) ? shared->trusted_to_step : shared->trusted_to_stop))
+    bool is_trusted = replay_finds_caller(walk, rule, facts) ? shared->trusted_to_step : shared->trusted_to_stop;
+    if (rule->from_libdw && !is_trusted)
         return PD_STEP_BY_LIBDW;
     return conclude_step(walk, rule, facts);
 }
 
-void pd_walk_offer(pd_walk *walk, const pd_registers *caller, uint64_t unreadable)
+void pd_walk_offer_step(pd_walk *walk, const pd_registers *caller, uint64_t unreadable)
 {
     pd_shared_rule *shared = walk->sites->sites[walk->site].shared;
     const pd_rule *rule = &shared->rule;
     step_facts facts = {0};
-    walk->is_starved |= unreadable && unreadable >= walk->registers.values[rule->cpu->sp];
+    walk->ran_past_copy |= unreadable && unreadable >= walk->registers.values[rule->cpu->sp];
     if (rule->is_plain) {
         facts = step_replay(walk, rule);
-        bool steps = replay_steps(walk, rule, facts);
+        bool steps = replay_finds_caller(walk, rule, facts);
         if (caller ? steps && step_agrees(walk, rule, caller) : !steps) {
             *(steps ? &shared->trusted_to_step : &shared->trusted_to_stop) = true;
         } else if (!shared->distrusted) {
             shared->distrusted = true;
-            stride_forget_all(walk);
+            fast_path_forget(walk);
         }
-        /* libdw does not say why it stopped; the replay does, unless it would have gone on. */
+        /* libdw does not say why it stopped. The replay's facts do, unless the replay found a caller. */
         facts.has_pc &= !steps;
     }
     if (caller) {
@@ -306,7 +316,7 @@ void pd_walk_offer(pd_walk *walk, const pd_registers *caller, uint64_t unreadabl
         finish(walk, PD_BAD_FRAME);
 }
 
-void pd_walk_try(pd_walk *walk, pd_shared_rule *shared, bool is_settled)
+void pd_walk_try_rule(pd_walk *walk, pd_shared_rule *shared, bool is_settled)
 {
     pd_site *site = &walk->sites->sites[walk->site];
     site->shared = shared;
@@ -322,7 +332,7 @@ void pd_walk_pass_trampoline(pd_walk *walk, const pd_shared_rule *shared)
         request = finish(walk, walk->mapping ? walk->sites->sites[walk->site].end : PD_UNMAPPED);
     } else if (walk->phase == ENTER_CALLER) {
         step_commit(walk);
-        request = enter(walk, &walk->sites->sites[walk->caller_site], walk->registers.pc, walk->rule->via);
+        request = enter(walk, walk->caller_site, walk->registers.pc, walk->rule->via);
     } else {
         request = conclude_step(walk, &shared->rule, step_replay(walk, &shared->rule));
     }

@@ -6,10 +6,10 @@ typedef enum {
     PD_DONE,
     PD_NO_MEMORY,
     PD_BIND_MAPPING,    /* fill in `mapping` */
-    PD_PLAN_SITE,       /* settle the rule or the end of `site` */
+    PD_PLAN_SITE,       /* settle the rule or the end of `site`, whose CFI is `row` */
     PD_CHECK_CALL,      /* settle `follows_call` of `caller_site` */
-    PD_STEP_BY_LIBDW,   /* take libdw's step from `site`, and pass it to pd_walk_offer */
-    PD_STEP_BY_STACK,   /* pass the rule for this `attempt` to pd_walk_try */
+    PD_STEP_BY_LIBDW,   /* take libdw's step from `site`, and pass it to pd_walk_offer_step */
+    PD_STEP_BY_STACK,   /* pass the rule for this `attempt` to pd_walk_try_rule */
     PD_SEEK_FRAME,      /* pass the CFA of `site` to pd_walk_assume_cfa, if it can be found */
     PD_READ_STACK_CODE, /* pass the rule for the code at `stack_code` to pd_walk_pass_trampoline */
 } pd_request;
@@ -22,36 +22,38 @@ typedef struct {
     size_t count, capacity;
 } pd_frames;
 
-/* What a walk runs in. Mappings are bound for one table of sites and one CPU, which `binding` stands for. */
+/* An address space, seen as code for one CPU. `binding` is a number for that CPU and one table of sites: a mapping
+ * that was bound under another number must be bound again. */
 typedef struct {
     const pd_cpu *cpu;
     pd_space *space;
     uint64_t binding;
 } pd_target;
 
+/* A copy of the stack from the address `start` up. */
 typedef struct {
     const uint8_t *bytes;
     uint64_t start, size;
-    bool (*read_word)(void *context, uint64_t address, uint64_t *word); /* for the rest; may be null */
+    bool (*read_word)(void *context, uint64_t address, uint64_t *word); /* for other memory; may be null */
     void *context;
 } pd_memory;
 
-/* All that an ordinary step from one return address takes, kept in one place. */
+/* All that the fast path needs to step from one return address, close together in memory. */
 typedef struct {
     uint64_t address;
-    const pd_rule *rule; /* null if the step is not ordinary, or not yet */
+    const pd_rule *rule; /* null if the fast path cannot take this step, or not yet */
     uint32_t module, site;
     int32_t cfa_offset, return_offset, sp_offset; /* the last two from the CFA */
     uint8_t cfa_base;
     bool loads_sp;
-} pd_stride;
+} pd_fast_step;
 
-enum { PD_TRAIL = 256, PD_STRIDES = 8192 };
+enum { PD_RETURN_SLOTS = 256, PD_FAST_STEPS = 8192 };
 
 typedef struct {
     pd_sites *sites;
     uint32_t max_depth;
-    bool replay;
+    bool replay; /* if false, libdw takes every step that has CFI */
     pd_frames frames;
 
     /* Set before pd_walk_begin. */
@@ -62,8 +64,9 @@ typedef struct {
     /* The frame being stepped from. */
     uint32_t site, depth, attempt;
     pd_module *module;
-    bool is_starved; /* a register was lost because the stack copy ended */
-    bool was_sought; /* PD_SEEK_FRAME has been asked */
+    pd_cfi_row row;         /* for PD_PLAN_SITE */
+    bool ran_past_copy; /* a register was lost because the stack copy ended */
+    bool was_sought;    /* PD_SEEK_FRAME has been asked */
     uint64_t pc_mask;
     uint64_t stack_code; /* a PC that lies on the stack, where older kernels write signal trampolines */
 
@@ -73,20 +76,20 @@ typedef struct {
     uint32_t caller_site;
     pd_mapping *mapping;
 
-    /* A chain that is only to be resolved, not unwound. */
+    /* A recorded call chain, whose addresses only need their sites. */
     const uint64_t *chain;
     uint32_t chain_depth;
-    bool chain_is_exact;
+    bool chain_is_exact; /* its addresses are not return addresses */
     uint8_t chain_via, chain_end;
 
-    /* Where the last walk found its return addresses. */
-    uint64_t trail[PD_TRAIL];
-    uint32_t trail_length;
+    /* The stack addresses at which the last walk found return addresses, for the next one to prefetch. */
+    uint64_t return_slots[PD_RETURN_SLOTS];
+    uint32_t return_slot_count;
 
     uint8_t phase;
     uint8_t end;
 
-    pd_stride strides[PD_STRIDES]; /* a cache */
+    pd_fast_step fast_steps[PD_FAST_STEPS]; /* a direct-mapped cache */
 } pd_walk;
 
 void pd_walk_clear(pd_walk *walk);
@@ -95,20 +98,22 @@ void pd_walk_begin_chain(pd_walk *walk, const uint64_t *chain, uint32_t depth, b
 void pd_walk_begin_leaf(pd_walk *walk, const uint64_t *pc); /* with null, no frame at all */
 pd_request pd_walk_run(pd_walk *walk);
 
-/* Appends a frame. False when out of memory. */
-bool pd_walk_push(pd_walk *walk, const pd_site *site, uint64_t pc, pd_via via);
+/* Appends a frame. False when out of memory, or if `site` is PD_NO_SITE. */
+bool pd_walk_push(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via);
 
-/* libdw's step: null if it found no caller. `unreadable` is an address that it could not read, or 0. */
-void pd_walk_offer(pd_walk *walk, const pd_registers *caller, uint64_t unreadable);
+/* Takes libdw's step. `caller` is null if it found none. `unreadable` is an address that it could not read, or 0. */
+void pd_walk_offer_step(pd_walk *walk, const pd_registers *caller, uint64_t unreadable);
 
-/* A rule for this frame, or null if there are no more to try. `is_settled`: it holds for the site for good. */
-void pd_walk_try(pd_walk *walk, pd_shared_rule *shared, bool is_settled);
+/* Tries a rule on this frame; null if there are no more. A settled answer holds for all later frames at the site. */
+void pd_walk_try_rule(pd_walk *walk, pd_shared_rule *shared, bool is_settled);
 
-/* Null if the code on the stack is no signal trampoline. */
+/* Goes on through the code at `stack_code`. `shared` is null if that is no signal trampoline. */
 void pd_walk_pass_trampoline(pd_walk *walk, const pd_shared_rule *shared);
 
-/* The next CFA above `after` (0 at first) whose frame holds the very SP that it implies, or 0. */
+/* For a frame whose CFA is unknown: the next CFA above `after` (0 at first) for which the frame's saved SP is
+ * the caller's SP that this CFA implies. 0 if there is none. */
 uint64_t pd_walk_seek_frame(pd_walk *walk, uint64_t after, uint64_t *return_address);
 void pd_walk_assume_cfa(pd_walk *walk, uint64_t cfa);
 
+/* Reads a word of the walk's memory. False if it is not to be had. */
 bool pd_walk_read(const pd_walk *walk, uint64_t address, uint64_t *word);

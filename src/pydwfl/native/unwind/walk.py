@@ -122,13 +122,13 @@ class Walk:
         mapping = self.native.mapping
         mapping.module, mapping.bias, mapping.binding = module, bias % (1 << 64), self.native.target.binding
 
-    def offer_libdw_step(self, caller: pd_registers | None, unreadable: int | None) -> None:
+    def offer_step(self, caller: pd_registers | None, unreadable: int | None) -> None:
         """The caller that libdw found, if any, and an address that it could not read, if any."""
-        lib.pd_walk_offer(self.native, caller or ffi.NULL, unreadable or 0)
+        lib.pd_walk_offer_step(self.native, caller or ffi.NULL, unreadable or 0)
 
     def try_rule(self, rule: pd_shared_rule | None, is_settled: bool) -> None:
         """None if there are no more to try. A settled answer holds for every later frame at the site."""
-        lib.pd_walk_try(self.native, rule or ffi.NULL, is_settled)
+        lib.pd_walk_try_rule(self.native, rule or ffi.NULL, is_settled)
 
     def pass_trampoline(self, rule: pd_shared_rule | None) -> None:
         """None if the code on the stack is no signal trampoline."""

@@ -5,43 +5,43 @@ from weakref import WeakKeyDictionary
 from pydwfl.arch.compiled import CompiledArch
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.libdw import Thread
-from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.native.unwind.walk import Walk
 
 _TID = 1  # only a label: each step is a new walk of a made-up thread
 
 
 class _Stepper:
-    """The callbacks attached to one file's Dwfl. They present the frame that a walk is at."""
+    """The callbacks attached to one file's Dwfl. They show libdw the walk's frame as a thread's first."""
+
+    _walk: Walk
+    """Set only during a step, so that the file does not keep a walker alive."""
 
     def __init__(self, binary: Binary, cpu: CompiledArch) -> None:
         arch = cpu.arch
         self._cpu = cpu
         self._session = binary.session
         self._attachment = binary.session.attach(self, arch.elf_machine, arch.address_size, arch.byte_order)
-        self._numbers = ffi.new("uint16_t[]", cpu.numbers)
-        self._caller = ffi.new("pd_registers *")
-        self._word = ffi.new("uint64_t *")
+        self._caller = cpu.pack(0, {})
         self._runs: dict[int, list[tuple[int, int, int]]] = {}
 
-    def step(self, walk: CData, address: int) -> None:
+    def step(self, walk: Walk, address: int) -> None:
         self._walk, self._address = walk, address
-        found = self._attachment.step(_TID, self._numbers, self._caller.values)
-        self._walk = None
+        found = self._attachment.step(_TID, self._cpu.native_numbers, self._caller.values)
+        del self._walk
         if found:
             self._caller.pc, self._caller.known = found
-        lib.pd_walk_offer(walk, self._caller if found else ffi.NULL, self._attachment.unreadable or 0)
+        walk.offer_step(self._caller if found else None, self._attachment.unreadable)
 
     def next_thread(self, previous: int | None) -> int | None:
         return None if previous else _TID
 
     def memory_read(self, address: int, size: int) -> bytes | None:
-        if not lib.pd_walk_read(self._walk, address, self._word):
-            return None
-        return int(self._word[0]).to_bytes(size, self._cpu.arch.byte_order)
+        word = self._walk.read_word(address)
+        return None if word is None else word.to_bytes(size, self._cpu.arch.byte_order)
 
     def set_initial_registers(self, thread: Thread) -> None:
-        registers = self._walk.registers
-        values = ffi.unpack(registers.values, len(self._numbers))
+        registers = self._walk.native.registers
+        values = self._cpu.slot_values(registers)
         for first_number, start, stop in self._runs_of(registers.known):
             thread.state_registers(first_number, values[start:stop])
         # Registers keep their run-time values; only the PC moves to where this Dwfl has the file.
@@ -63,7 +63,7 @@ class _Stepper:
 _steppers: WeakKeyDictionary[Binary, _Stepper] = WeakKeyDictionary()
 
 
-def take_step(walk: CData, binary: Binary, cpu: CompiledArch, address: int) -> None:
+def take_step(walk: Walk, binary: Binary, cpu: CompiledArch, address: int) -> None:
     """Has libdw step from the walk's frame, whose row `binary` has at `address`, and offers it the result."""
     stepper = _steppers.get(binary)
     if stepper is None:

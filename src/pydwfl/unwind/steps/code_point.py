@@ -1,6 +1,5 @@
-"""What the steps without CFI are told about the frame that they step from."""
+"""What a step is told about the code that it steps from."""
 
-from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from pydwfl.arch import Arch
@@ -17,18 +16,7 @@ class CodePoint(NamedTuple):
     is_activation: bool
     """The thread was stopped here, rather than being due to return here."""
 
-
-class KernelPageFrame(NamedTuple):
-    """A live frame in a page of the kernel's, such as the vDSO, whose bytes we do not have."""
-
-    arch: Arch
-    module: str
-    """The mapping's name: "[vdso]", "[sigpage]" or "[vectors]"."""
-    pc: int
-    is_activation: bool
-    registers: Mapping[int, int]
-    """The known ones, by DWARF number."""
-    read: Callable[[int, int], bytes | None]
-    """Reads the stack: exactly that many bytes at an address, or None."""
-    is_code: Callable[[int], bool]
-    """Whether an executable mapping holds a run-time address."""
+    @property
+    def address(self) -> int:
+        """The address to look up: for a return address, the last byte of the call."""
+        return self.pc - (not self.is_activation)

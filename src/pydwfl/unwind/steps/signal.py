@@ -6,16 +6,17 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from pydwfl.arch import Arch
+from pydwfl.arch.live_frame import LiveFrame
 from pydwfl.arch.rule import Rule, Value
 from pydwfl.arch.signals import FrameCandidate, SignalFrame, Trampoline
 from pydwfl.unwind.memory import Memory
-from pydwfl.unwind.steps.code_point import CodePoint, KernelPageFrame
+from pydwfl.unwind.steps.code_point import CodePoint
 
 _REACH = 16  # no trampoline is longer
 
 
 class _Position(NamedTuple):
-    """Somewhere that a thread can be in a trampoline."""
+    """An instruction of a trampoline at which a thread can be, with the rule that holds there."""
 
     code: bytes
     distance: int
@@ -27,12 +28,12 @@ class _UnreadableError(Exception):
     pass
 
 
-def trampoline_rule(place: CodePoint, is_entry_by_cfi: bool = False) -> Rule | None:
-    """The rule for a PC whose code is a sigreturn trampoline, whoever supplied it."""
-    window, at_pc = _code_around(place)
-    for code, distance, rule in _positions(place.arch, place.is_activation):
+def trampoline_rule(point: CodePoint, is_entry_by_cfi: bool = False) -> Rule | None:
+    """The rule for a PC in a sigreturn trampoline, be it the kernel's or the C library's."""
+    window, at_pc = _code_around(point)
+    for code, distance, rule in _positions(point.arch, point.is_activation):
         is_there = distance <= at_pc and window.startswith(code, at_pc - distance)
-        if is_there and (distance < len(code) or not (is_entry_by_cfi or _is_entry(place))):
+        if is_there and (distance < len(code) or not (is_entry_by_cfi or _is_entry(point))):
             return rule
     return None
 
@@ -43,34 +44,34 @@ def rule_for_stack_code(arch: Arch, pc: int, is_activation: bool, memory: Memory
     return next((p.rule for p in positions if memory.read(pc - p.distance, len(p.code)) == p.code), None)
 
 
-def rule_from_stack(cursor: KernelPageFrame) -> Rule | None:
+def rule_from_stack(frame: LiveFrame) -> Rule | None:
     """The rule for a PC in code that we do not have, if the stack shows that to be a trampoline."""
-    if cursor.arch.sp not in cursor.registers:
+    if frame.arch.sp not in frame.registers:
         return None
-    for layout, popped, rule in _layouts(cursor.arch, cursor.is_activation):
-        if _holds_frame(cursor, layout, cursor.registers[cursor.arch.sp] - popped):
+    for layout, popped, rule in _layouts(frame.arch, frame.is_activation):
+        if _holds_frame(frame, layout, frame.registers[frame.arch.sp] - popped):
             return rule
     return None
 
 
-def _code_around(place: CodePoint) -> tuple[bytes, int]:
+def _code_around(point: CodePoint) -> tuple[bytes, int]:
     """The bytes on either side of the PC, as far as its segment goes, and the PC's index in them."""
     for before in range(_REACH, -1, -1):
-        if len(window := place.binary.elf.read(place.pc - before, before + _REACH)) > before:
+        if len(window := point.binary.elf.read(point.pc - before, before + _REACH)) > before:
             return window, before
     return b"", 0
 
 
-def _is_entry(place: CodePoint) -> bool:
-    """A thread in the system call has its PC past the trampoline, where another function may start."""
-    return place.binary.symbols.at(place.pc) not in (None, place.binary.symbols.at(place.pc - 1))
+def _is_entry(point: CodePoint) -> bool:
+    """Whether a function starts here. If so, a PC just past a trampoline is not taken to be in sigreturn."""
+    return point.binary.symbols.at(point.pc) not in (None, point.binary.symbols.at(point.pc - 1))
 
 
-def _holds_frame(cursor: KernelPageFrame, layout: SignalFrame, address: int) -> bool:
-    arch = cursor.arch
+def _holds_frame(frame: LiveFrame, layout: SignalFrame, address: int) -> bool:
+    arch = frame.arch
 
     def number(offset: int, size: int) -> int:
-        data = cursor.read(address + offset, size)
+        data = frame.read(address + offset, size)
         if data is None:
             raise _UnreadableError
         return int.from_bytes(data, arch.byte_order)
@@ -79,29 +80,29 @@ def _holds_frame(cursor: KernelPageFrame, layout: SignalFrame, address: int) -> 
         return number(offset, arch.word_size) & ((1 << 8 * arch.address_size) - 1)
 
     def is_left_over() -> bool:
-        """A handler hands back the callee-saved registers that it got, which are those in a live frame."""
-        known = (arch.callee_saved - layout.not_preserved).intersection(cursor.registers, layout.saved)
-        return cursor.is_activation and any(cursor.registers[n] != saved(layout.saved[n]) for n in known)
+        """Whether it is an earlier signal's: a handler returns with the callee-saved registers it got."""
+        known = (arch.callee_saved - layout.not_preserved).intersection(frame.registers, layout.saved)
+        return frame.is_activation and any(frame.registers[n] != saved(layout.saved[n]) for n in known)
 
     candidate = FrameCandidate(
         address,
-        cursor.module,
-        cursor.pc,
-        cursor.is_activation,
-        cursor.registers,
+        frame.module,
+        frame.pc,
+        frame.is_activation,
+        frame.registers,
         arch.address_size,
         number,
         saved_sp=lambda: saved(layout.saved[arch.sp]),
     )
     try:
         is_genuine = layout.is_genuine is not None and layout.is_genuine(candidate)
-        return is_genuine and not is_left_over() and cursor.is_code(saved(layout.saved_pc) & arch.pc_mask)
+        return is_genuine and not is_left_over() and frame.is_code(saved(layout.saved_pc) & arch.pc_mask)
     except _UnreadableError:
         return False
 
 
 def _stops(trampoline: Trampoline, is_activation: bool) -> Iterator[tuple[int, int]]:
-    """For each place that the PC can be: its distance from the start, and what has been popped by then."""
+    """For each PC in the trampoline: its distance from the start, and what has been popped by then."""
     passed = trampoline if is_activation else ()
     distances = accumulate((len(instruction.code) for instruction in passed), initial=0)
     return zip(
@@ -111,7 +112,7 @@ def _stops(trampoline: Trampoline, is_activation: bool) -> Iterator[tuple[int, i
 
 @cache
 def _positions(arch: Arch, is_activation: bool) -> list[_Position]:
-    """Nearest the start first, for where one trampoline directly follows another."""
+    """Sorted by distance, so that where two trampolines adjoin, the second's start beats the first's end."""
     positions = [
         _Position(b"".join(step.code for step in trampoline), distance, _rule(arch, layout, popped))
         for layout in arch.signal_frames

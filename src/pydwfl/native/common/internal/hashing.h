@@ -1,4 +1,4 @@
-/* Using a pd_index, by open addressing. */
+/* Hash functions, and the operations on a pd_index, which uses open addressing. */
 #pragma once
 #include <stdbool.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* A recording is far larger than any cache, so the time goes in waiting for memory unless it is asked for early. */
+/* Prefetching. A recording is far larger than the CPU's caches, so reading it mostly waits for memory. */
 #pragma once
 #include <stdint.h>
 

@@ -1,10 +1,10 @@
-/* Strides: the ordinary steps between callers, taken many in a row without restoring registers on the way. */
+/* The fast path: a run of ordinary steps between callers, which restores registers only once, at its end. */
 #pragma once
 #include "unwind/walk.h"
 
-/* Goes on from a frame that was just entered, and leaves the walk just as single steps would have left it,
- * at the first frame that needs one. */
-void stride_on(pd_walk *walk);
+/* Steps on from a frame that was just entered, until a frame needs the full step. The walk is then just as full
+ * steps would have left it. */
+void fast_path_run(pd_walk *walk);
 
-/* For when a rule is no longer trusted. */
-void stride_forget_all(pd_walk *walk);
+/* Empties the cache of steps, for when a rule is no longer trusted. */
+void fast_path_forget(pd_walk *walk);

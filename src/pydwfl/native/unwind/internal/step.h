@@ -37,7 +37,7 @@ static inline bool is_copied(const pd_memory *memory, uint64_t cfa, int32_t star
     return offset < memory->size && memory->size - offset >= size;
 }
 
-/* One of the values of a rule whose frame `is_copied`. */
+/* Evaluates one of a rule's values without a bounds check: `is_copied` must hold for the rule. */
 static inline uint64_t value_in_frame(const pd_walk *walk, const pd_value *value, uint64_t cfa)
 {
     uint64_t offset = cfa + (uint64_t)value->offset - walk->memory.start;
@@ -47,7 +47,7 @@ static inline uint64_t value_in_frame(const pd_walk *walk, const pd_value *value
 /* Recovers what a rule needs and the frame lacks, before either kind of step. */
 void step_prepare(pd_walk *walk, const pd_rule *rule);
 
-/* Whether the CFA hangs on a lost register, in a frame that pd_walk_seek_frame could recognise. */
+/* Whether the CFA depends on a lost register, in a frame that pd_walk_seek_frame could recognise. */
 bool step_can_seek_frame(const pd_walk *walk, const pd_rule *rule);
 
 /* Fills `walk->caller` with just what libdw would compute for the rule. */

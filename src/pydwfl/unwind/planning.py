@@ -1,0 +1,86 @@
+"""Chooses how to step from a site. The choice is made once, and C replays it for every later frame there.
+
+C plans the sites whose CFI it has no reason to doubt, and asks for the rest. Each kind of step is a file in
+`steps/`; this one only sets the order in which they are asked.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from pydwfl.arch.compiled import compiled
+from pydwfl.arch.rule import Rule
+from pydwfl.native.unwind.sites import End, Site, SiteTable
+from pydwfl.unwind.modules import CodeModule, FileModule
+from pydwfl.unwind.steps import code, go, signal, wrong_cfi
+from pydwfl.unwind.steps.code_point import CodePoint
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import pd_cfi_row
+
+
+class FollowCfi(NamedTuple):
+    row: pd_cfi_row
+
+
+class Stop(NamedTuple):
+    end: int
+
+
+Step: TypeAlias = Rule | FollowCfi | Stop
+
+
+class Plan(NamedTuple):
+    step: Step
+    follows_clone: bool = False
+    """A new thread runs this instruction too, so the walk must tell it from its parent before it steps."""
+
+
+def plan_site(sites: SiteTable, site: Site, module: CodeModule, row: pd_cfi_row) -> Plan:
+    """`row` is what C found in the CFI that `module` has loaded so far."""
+    found = module.file_at(site.address)
+    if found is None:
+        return Plan(Stop(module.native.end))
+    file, address = found
+    point = file.code_point(address, site.is_activation)
+    if step := _overriding_cfi(file, point, row):
+        return Plan(step)
+    follows_clone = code.follows_clone(point)
+    if not row.shared:
+        file.load_debug_frame()
+        row = sites.fetch_row(file.native, compiled(point.arch), address, site.is_activation)
+    return Plan(_by_cfi_or_code(file, point, row), follows_clone)
+
+
+def _overriding_cfi(file: FileModule, point: CodePoint, row: pd_cfi_row) -> Step | None:
+    """The step from code that is recognised for what it is, whatever its CFI says."""
+    if rule := signal.trampoline_rule(point, row.may_be_entry and not file.is_kernel_page):
+        return rule
+    if code.is_outermost(point):
+        return Stop(End.COMPLETE)
+    if file.has_go and (end := go.end_at(point)) is not None:
+        return Stop(end)
+    return None
+
+
+def _by_cfi_or_code(file: FileModule, point: CodePoint, row: pd_cfi_row) -> Step:
+    """The CFI row, unless it is absent or the instructions show it to be wrong."""
+    if row.may_install_handler and wrong_cfi.installs_handler(point):
+        return Stop(End.NO_UNWIND_INFO)
+    if not row.shared or wrong_cfi.is_out_of_date(point, row):
+        return code.rule_without_cfi(point) or Stop(End.NO_UNWIND_INFO)
+    if rule := wrong_cfi.corrected_rule(point, row):
+        return rule
+    if not row.shared.rule.is_plain and file.row_is_fatal(point.address, row.in_debug_frame):
+        return Stop(End.NO_UNWIND_INFO)
+    return FollowCfi(row)
+
+
+def may_return_to(module: CodeModule, pc: int) -> bool:
+    """Whether a checked rule's return address is believable: it follows a call, or is a signal trampoline."""
+    found = module.file_at(pc - 1)
+    if found is None:
+        return module.is_kernel_page  # its bytes are unknown, but that is where the trampolines are
+    file, address = found
+    point = file.code_point(address, is_activation=False)
+    return code.follows_call(point) or signal.trampoline_rule(point) is not None
