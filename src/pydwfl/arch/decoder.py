@@ -2,11 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import STOP, Flow, Instruction
+from pydwfl.arch.live_frame import LiveFrame
 from pydwfl.arch.registry import cpu_module
 from pydwfl.arch.rule import Rule
 from pydwfl.model import ByteOrder
@@ -49,17 +50,6 @@ class Image(Protocol):
 
     def raw_symbols(self) -> Iterable[tuple[int, int, bytes]]:
         """The value with its mode bits, the size and the first two letters of each function and label."""
-
-
-class LiveFrame(Protocol):
-    @property
-    def arch(self) -> Arch: ...
-    @property
-    def pc(self) -> int: ...
-    @property
-    def registers(self) -> Mapping[int, int]: ...
-    @property
-    def read(self) -> Callable[[int, int], bytes | None]: ...
 
 
 class Decoder(ABC):

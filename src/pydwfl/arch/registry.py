@@ -34,6 +34,8 @@ _CPUS = (
     _Entry("csky", "csky", (252,), ("csky",)),
 )
 
+KERNEL_PAGES = frozenset({"[vdso]", "[sigpage]", "[vectors]"})
+"""The mappings through which some CPU's kernel gives a process code."""
 COMPAT_VDSOS = ("[vdso32]", "[vdsox32]")
 """What perf's table of build ids calls the vDSO of a 32-bit task under a 64-bit kernel."""
 

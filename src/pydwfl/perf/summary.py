@@ -10,7 +10,7 @@ from pydwfl.model import path_text
 from pydwfl.perf.batcher import Batcher
 from pydwfl.perf.format.stream import RecordStream
 from pydwfl.perf.selection import Selection
-from pydwfl.unwind.modules import KERNEL_PAGES, AbsentModule, FileModule, is_anonymous
+from pydwfl.unwind.modules import AbsentModule, FileModule, is_anonymous
 from pydwfl.unwind.sites import ENDS
 from pydwfl.unwind.walker import Walker
 
@@ -81,7 +81,7 @@ def unreached_files(batcher: Batcher, walker: Walker) -> list[FileUse]:
     return [
         _file_use(wanted, walker.finder.find(wanted, arches), 0)
         for wanted in batcher.tasks.sources
-        if wanted not in reached and not is_anonymous(wanted) and wanted.path not in KERNEL_PAGES
+        if wanted not in reached and not is_anonymous(wanted) and wanted.path not in arch.KERNEL_PAGES
     ]
 
 
@@ -105,7 +105,9 @@ def _reached_files(walker: Walker) -> list[FileUse]:
             )
     # A vDSO is not missed if every stack got past it.
     needed = [
-        use for use in files.values() if use.stacks_cut or not use.is_absent or use.path not in KERNEL_PAGES
+        use
+        for use in files.values()
+        if use.stacks_cut or not use.is_absent or use.path not in arch.KERNEL_PAGES
     ]
     return sorted(needed, key=lambda use: (-use.stacks_cut, use.path))
 
@@ -159,7 +161,7 @@ def _cut_outside_files(walker: Walker) -> int:
 def _on_ends(stream: RecordStream, ends: dict[str, int], files: list[FileUse], walker: Walker) -> list[str]:
     advice = []
     absent = [use.path for use in files if use.is_absent]
-    if set(absent) - KERNEL_PAGES:
+    if set(absent) - arch.KERNEL_PAGES:
         advice.append(
             "Give the recorded machine's files with --symfs ROOT, its `perf archive` with --buildid-dir, "
             "or a build tree with --search."

@@ -1,6 +1,6 @@
 """Modules: what a mapping holds, and so how its frames are stepped from and named."""
 
-from pydwfl.arch import Arch
+from pydwfl.arch import KERNEL_PAGES, Arch
 from pydwfl.binaries.files.finder import FileRequest, Lookup
 from pydwfl.binaries.jit.formats import PYTHON_PREFIX
 from pydwfl.binaries.symbols.binary import Binary
@@ -13,7 +13,6 @@ from pydwfl.native.unwind.space import MappedRange
 from pydwfl.unwind.steps import go
 from pydwfl.unwind.steps.code_point import CodePoint
 
-KERNEL_PAGES = frozenset({"[vdso]", "[sigpage]", "[vectors]"})
 _ANONYMOUS = ("//anon", "[", "/dev/zero", "/anon_hugepage", "/SYSV", "/memfd:")
 
 

@@ -3,7 +3,7 @@
 import re
 import struct
 
-from pydwfl.arch.decoder import Decoder, Image, LiveFrame
+from pydwfl.arch.decoder import Decoder, Image
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import (
     RETURN_ADDRESS,
@@ -16,6 +16,7 @@ from pydwfl.arch.instruction import (
     move,
     store,
 )
+from pydwfl.arch.live_frame import LiveFrame
 from pydwfl.arch.rule import CFA, Rule, Value
 from pydwfl.arch.x86.encoding import MAX_SIZE, Fields, split
 

@@ -61,7 +61,8 @@ class _Trial:
         self.tried[Attempt(place, problem)] = None
 
     def would_match(self, elf: Elf) -> bool:
-        return not mismatch(elf, self._build_id, self._arches)
+        # The id goes first: asking a file for its CPU imports that CPU's folder.
+        return not (mismatch(elf, self._build_id) or mismatch(elf, None, self._arches))
 
     def judge(self, place: str, open_elf: Callable[[], Elf], *, is_whole: bool = True) -> Elf | None:
         try:
