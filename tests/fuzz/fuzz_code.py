@@ -19,7 +19,7 @@ from pydwfl.arch.compiled import compiled
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.elf.file import Elf
 from pydwfl.errors import InputError
-from pydwfl.unwind.steps import code as code_step
+from pydwfl.unwind.steps.code import follows_call, is_outermost, rule_without_cfi
 from pydwfl.unwind.steps.code_point import CodePoint
 
 RECORDINGS = Path(__file__).resolve().parents[1] / "recordings"
@@ -72,11 +72,11 @@ def try_seed(seed, originals):
     text, rules = original.section(".text"), 0
     for _ in range(PLACES if elf.arch else 0):
         pc = max(text.address + chance.randrange(-64, text.size + 64), 0) & elf.arch.pc_mask
-        place = CodePoint(elf.arch, binary, pc, chance.random() < 0.5)
+        point = CodePoint(elf.arch, binary, pc, chance.random() < 0.5)
         started = time.process_time()
-        code_step.is_outermost(place)
-        code_step.follows_call(place)
-        if rule := code_step.rule_without_cfi(place):
+        is_outermost(point)
+        follows_call(point)
+        if rule := rule_without_cfi(point):
             compiled(elf.arch).rule(rule)
             rules += 1
         assert time.process_time() - started < MOST_CPU_SECONDS

@@ -11,7 +11,7 @@ from pydwfl.arch.instruction import Flow
 from pydwfl.arch.rule import CFA, Value
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.elf.file import Elf
-from pydwfl.unwind.steps import code as code_step
+from pydwfl.unwind.steps.code import rule_without_cfi
 from pydwfl.unwind.steps.code_image import CodeImage
 from pydwfl.unwind.steps.code_point import CodePoint
 
@@ -52,7 +52,7 @@ def compare(binary, tables):
     """Counts the places by verdict, and lists those that differ."""
     verdicts, differences = Counter(), []
     for at, row in _places(binary, tables):
-        rule = code_step.rule_without_cfi(at)
+        rule = rule_without_cfi(at)
         verdict = "no rule" if rule is None else "agrees" if _agrees(at, rule, row) else "differs"
         verdicts[verdict] += 1
         if verdict == "differs":

@@ -6,7 +6,7 @@ import pytest
 
 from pydwfl.arch.arm.exidx import ExceptionIndex
 from pydwfl.arch.rule import CFA, Value
-from pydwfl.unwind.steps import code as code_step
+from pydwfl.unwind.steps.code import rule_without_cfi
 from pydwfl.unwind.steps.code_image import CodeImage
 
 from support import run
@@ -102,6 +102,6 @@ def test_an_entry_is_not_believed_for_code_that_it_runs_on_over(tmp_path):
     path = link(tmp_path, "two.s", text, "-nostdlib", "-shared")
     binary = open_binary(path)
     start = binary.elf.section(".text").address
-    described, bare = (code_step.rule_without_cfi(place(binary, start + at, False)) for at in (8, 20))
+    described, bare = (rule_without_cfi(place(binary, start + at, False)) for at in (8, 20))
     assert (described.cfa, described.checked) == (Value(SP, 8), False)
     assert (bare.cfa, bare.checked) == (Value(SP, 16), True)

@@ -8,7 +8,7 @@ import pytest
 from pydwfl.arch import named
 from pydwfl.arch.live_frame import LiveFrame
 from pydwfl.arch.rule import CFA, Value
-from pydwfl.unwind.steps import code as code_step
+from pydwfl.unwind.steps.code import follows_call, is_outermost, rule_without_cfi
 from pydwfl.unwind.steps.unseen_code import vdso_guesses
 
 from support import program, run, shared
@@ -66,7 +66,7 @@ def test_only_the_entry_and_clones_child_are_outermost(tmp_path, name):
     binary, extents = open_binary(stripped), functions(executable)
 
     def is_outermost(address):
-        return code_step.is_outermost(place(binary, address))
+        return is_outermost(place(binary, address))
 
     assert is_outermost(binary.elf.entry & binary.elf.arch.pc_mask)
     clones = {name for name in extents if re.fullmatch(r"_*clone3?", name)}
@@ -77,7 +77,7 @@ def test_only_the_entry_and_clones_child_are_outermost(tmp_path, name):
     for clone in (extents[name].start for name in clones):
         assert not is_outermost(clone)
         returns = [place(binary, address, False) for address in range(clone, clone + 320)]
-        assert any(code_step.follows_call(each) and code_step.is_outermost(each) for each in returns)
+        assert any(follows_call(each) and is_outermost(each) for each in returns)
 
 
 def test_a_librarys_first_function_is_no_entry(tmp_path):
@@ -85,9 +85,7 @@ def test_a_librarys_first_function_is_no_entry(tmp_path):
     source.write_text("int first(int (*call)(void)) { return call() + 1; }\n")
     run("gcc", "-O2", "-shared", "-nostdlib", "-Wl,-e,first", "-o", tmp_path / "library.so", source)
     binary = open_binary(tmp_path / "library.so")
-    assert not any(
-        code_step.is_outermost(place(binary, a)) for a in functions(tmp_path / "library.so")["first"]
-    )
+    assert not any(is_outermost(place(binary, a)) for a in functions(tmp_path / "library.so")["first"])
 
 
 @pytest.mark.parametrize("name", sorted(set(WITH_LIBC) - {"x86_64-musl"}))
@@ -108,7 +106,7 @@ def test_return_addresses_are_those_after_a_disassemblers_calls(tmp_path, name):
         is_call = [call and not text.startswith("blr") for call, (_, text) in zip(is_call, rows, strict=True)]
     distance = 2 if name.startswith("mips") else 1
     binary = open_binary(executable)
-    found = [code_step.follows_call(place(binary, address, False)) for address, _ in rows[distance:]]
+    found = [follows_call(place(binary, address, False)) for address, _ in rows[distance:]]
     assert found == is_call[:-distance]
     assert sum(found) > 10
 
@@ -137,7 +135,7 @@ def test_csky_calls_are_known(tmp_path):
     (tmp_path / "code").write_bytes(data)
     binary = open_binary(tmp_path / "code")
     start = binary.elf.section(".text").address
-    found = [code_step.follows_call(place(binary, start + end, False)) for end in (4, 6, 10, 12, 16)]
+    found = [follows_call(place(binary, start + end, False)) for end in (4, 6, 10, 12, 16)]
     assert found == [True, True, True, False, False]
 
 
@@ -149,7 +147,7 @@ def test_lazy_binding_leaves_its_pushes_out_of_the_callers_frame(tmp_path, linke
     header = re.findall(r"(?m)^ *(\w+):\t(push|jmp)", listing)[:3]
     jump = next(index for index, (_, operation) in enumerate(header) if operation == "jmp")
     binary = open_binary(executable)
-    rules = [code_step.rule_without_cfi(place(binary, int(address, 16))) for address, _ in header[: jump + 1]]
+    rules = [rule_without_cfi(place(binary, int(address, 16))) for address, _ in header[: jump + 1]]
     # The resolver finds two words above the return address, and each push supplies one.
     assert [rule.cfa.offset for rule in rules] == [24 - 8 * pushes for pushes in range(jump, -1, -1)]
     assert {(rule.via, rule.return_address) for rule in rules} == {("stub", Value(CFA, -8, load=True))}

@@ -1,5 +1,7 @@
 """Code whose CFI is known to be wrong, unwound at each of its instructions."""
 
+import re
+
 import pytest
 
 import pydwfl
@@ -101,10 +103,11 @@ def test_the_target_of_a_retpoline_is_not_its_caller(tmp_path, name, compiler, f
     stepped = steps(machine, executable)
     with pydwfl.Unwinder() as unwinder:
         stacks = [unwinder.unwind(step.space, step.registers, step.stack) for step in stepped]
-        chains = [[frame.function or "" for frame in stack.frames] for stack in stacks]
-    callers = [chain[1:3] for chain in chains if "indirect_thunk" in chain[0] or "retpoline" in chain[0]]
-    assert len(callers) == 3  # the call, the store and the return
-    assert all(chain == ["dispatch", "main"] or (compiler and not chain) for chain in callers), callers
+        chains = [([frame.function or "" for frame in stack.frames], stack.end) for stack in stacks]
+    found = [(chain[1:3], end) for chain, end in chains if re.search("indirect_thunk|retpoline", chain[0])]
+    whole, cut = (["dispatch", "main"], "complete"), ([], "no-unwind-info")
+    # A thunk runs a call, a store and a return. Only CFI tells that the call's word is no return address.
+    assert found == ([whole, cut, cut] if compiler == "clang" else [whole] * 3)
 
 
 def test_a_nameless_function_just_past_a_trampoline_is_no_trampoline(tmp_path):
