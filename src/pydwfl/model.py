@@ -1,4 +1,8 @@
-"""What unwinding yields: frames, stacks and samples."""
+"""What unwinding yields: frames, stacks and samples.
+
+Stored pickles name Stack, Frame, Location and InlinedCall by this module, and give their fields in order. So
+those keep their names, and a new field goes last, with a default.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -22,7 +26,7 @@ def decode_text(raw: bytes) -> str:
 
 
 def path_text(path: str) -> str:
-    """The same for a path in the file system's encoding."""
+    """Like `decode_text`, for a path in the file system's encoding."""
     return path if path.isascii() else decode_text(os.fsencode(path))
 
 
@@ -53,7 +57,7 @@ class Location(NamedTuple):
     """Innermost first."""
 
     def moved(self, distance: int) -> "Location":
-        """That of another address, of which all else is the same."""
+        """The Location of the address `distance` bytes on, given that it has the same function and line."""
         module, build_id, file_offset, address, function, symbol, offset, *rest = self
         address = None if address is None else address + distance
         offset = None if offset is None else offset + distance
@@ -61,22 +65,22 @@ class Location(NamedTuple):
         return tuple.__new__(Location, row)  # a third of the constructor's cost
 
 
-class Located(NamedTuple):
-    """The Locations of some addresses. Those that differ only in their numbers share one."""
+class SharedLocations(NamedTuple):
+    """The Locations of many addresses. Addresses with the same function and line share one; see `moved`."""
 
     shared: list[Location]
     anchors: Sequence[int]
     """The address that each of `shared` describes exactly."""
     positions: Sequence[int]
-    """In `shared`, for each address."""
+    """For each address, the index of its Location in `shared`."""
 
     @classmethod
-    def singly(cls, addresses: Sequence[int], locations: list[Location]) -> "Located":
+    def unshared(cls, addresses: Sequence[int], locations: list[Location]) -> "SharedLocations":
         return cls(locations, addresses, range(len(addresses)))
 
 
 class Frame(NamedTuple):
-    """One function activation. An inlined function is a frame of its own, before its host."""
+    """One function activation. An inlined function is a frame of its own, listed before its caller."""
 
     pc: int
     is_activation: bool

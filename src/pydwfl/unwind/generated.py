@@ -7,7 +7,7 @@ from pydwfl.binaries.jit.functions import JitFunctions, jit_location
 from pydwfl.binaries.jit.image import CODE_ADDRESS, jit_image
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.libdw.library import too_old_for
-from pydwfl.model import Located, Location
+from pydwfl.model import Location, SharedLocations
 from pydwfl.native.unwind.sites import Planning
 from pydwfl.unwind.modules import CodeModule, FileModule
 
@@ -37,8 +37,8 @@ class GeneratedCode(CodeModule):
         if functions and arch and not too_old_for(arch):
             self.native.planning = Planning.ALWAYS
 
-    def locate(self, addresses: list[int]) -> Located:
-        return Located.singly(addresses, list(map(self._location, addresses)))
+    def locate(self, addresses: list[int]) -> SharedLocations:
+        return SharedLocations.unshared(addresses, list(map(self._location, addresses)))
 
     def file_at(self, address: int) -> tuple[FileModule, int] | None:
         function = self._function_at(address)

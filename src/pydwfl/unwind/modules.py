@@ -7,7 +7,7 @@ from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.elf.file import ET_EXEC, PF_X, SHF_EXECINSTR
 from pydwfl.libdw.library import too_old_for
-from pydwfl.model import Located, Location, path_text
+from pydwfl.model import Location, SharedLocations, path_text
 from pydwfl.native.unwind.sites import End, Planning, lend_code, new_module
 from pydwfl.native.unwind.space import MappedRange
 from pydwfl.unwind.steps import go
@@ -61,9 +61,9 @@ class CodeModule:
         """Run-time address minus this module's address; None if the mapping holds none of its code."""
         return 0
 
-    def locate(self, addresses: list[int]) -> Located:
+    def locate(self, addresses: list[int]) -> SharedLocations:
         build_id = self.file_request.build_id if self.file_request else None
-        return Located([Location(self.name, build_id, 0)], [0], [0] * len(addresses))
+        return SharedLocations([Location(self.name, build_id, 0)], [0], [0] * len(addresses))
 
     def file_at(self, address: int) -> "tuple[FileModule, int] | None":
         """The ELF file that has the code at an address of this module, and the address in that file."""
@@ -112,7 +112,7 @@ class FileModule(CodeModule):
     def bias(self, mapping: MappedRange) -> int | None:
         return self.binary.load_bias(mapping.start, mapping.end, 0 if self.is_kernel_page else mapping.offset)
 
-    def locate(self, addresses: list[int]) -> Located:
+    def locate(self, addresses: list[int]) -> SharedLocations:
         return self._namer.locate_in_bulk(self.binary, self._path, addresses)
 
     def file_at(self, address: int) -> "tuple[FileModule, int]":

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import TypeAlias
 
-from pydwfl.model import LAST_ADDRESS, Frame, Located, Location, frames_at
+from pydwfl.model import LAST_ADDRESS, Frame, Location, SharedLocations, frames_at
 from pydwfl.native.unwind.sites import ENDS as ENDS  # OLD
 from pydwfl.native.unwind.sites import KERNEL_MODULE, SiteKind, SiteTable
 from pydwfl.native.unwind.sites import VIAS as VIAS  # OLD
@@ -80,7 +80,7 @@ def _location(
     return shared[positions[site]].moved(addresses[site] - anchors[positions[site]])
 
 
-def _in_kernel(locate: Locate, numbers: list[int], addresses: list[int], kinds: list[int]) -> Located:
+def _in_kernel(locate: Locate, numbers: list[int], addresses: list[int], kinds: list[int]) -> SharedLocations:
     """Names kernel sites, and marks in `kinds` those that an interrupt stopped at a function's first byte.
 
     Kernel chains do not mark interrupted frames, but no call returns to the start of a function.
@@ -92,4 +92,4 @@ def _in_kernel(locate: Locate, numbers: list[int], addresses: list[int], kinds: 
     ):
         if location.offset == 0:
             locations[number], kinds[number] = location, SiteKind.ACTIVATION
-    return Located.singly([addresses[number] for number in numbers], list(locations.values()))
+    return SharedLocations.unshared([addresses[number] for number in numbers], list(locations.values()))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.demangle import demangle, gnu_demangle, is_mangled
 from pydwfl.elf.file import Elf
-from pydwfl.model import Located, Location
+from pydwfl.model import Location, SharedLocations
 from pydwfl.tables import Memo
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Namer:
             shared[n].moved(address - anchors[n]) for address, n in zip(addresses, positions, strict=True)
         ]
 
-    def locate_in_bulk(self, binary: Binary, module: str, addresses: list[int]) -> Located:
+    def locate_in_bulk(self, binary: Binary, module: str, addresses: list[int]) -> SharedLocations:
         index = self._source_index(binary, module) if self.inline or self.lines else None
         ids, distances = binary.symbols.ids(addresses), _distances_to_file(binary.elf, addresses)
         source_keys = index.keys(addresses) if index else []
@@ -75,7 +75,7 @@ class Namer:
             row = module, build_id, file_offset, address, function, name, offset, False, file, line, inlined
             shared.append(tuple.__new__(Location, row))  # a third of the constructor's cost
         positions = dict(zip(examples, count()))
-        return Located(
+        return SharedLocations(
             shared,
             list(map(addresses.__getitem__, examples.values())),
             list(map(positions.__getitem__, keys)),

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final, Literal, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
-from pydwfl.native import enough_memory, ffi, lib
+from pydwfl.native import column, enough_memory, ffi, lib
 from pydwfl.native.unwind.cpu import Cpu
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ def _names(enum: str, prefix: str) -> tuple[str, ...]:
 ENDS = _names("pd_end", "PD_")
 VIAS = _names("pd_via", "PD_VIA_")
 KERNEL_MODULE: Final = lib.PD_MODULE_KERNEL
-_SITE_SIZE = ffi.sizeof("pd_site")
 
 
 class End:
@@ -82,8 +81,8 @@ class SiteTable:
 
     def columns(self, first: int) -> tuple[list[int], list[int], list[int]]:
         """The modules, addresses and kinds of the sites from number `first` on."""
-        sites = memoryview(ffi.buffer(self.native.sites + first, (self.native.count - first) * _SITE_SIZE))
-        return _column(sites, "module", "I"), _column(sites, "address", "Q"), _column(sites, "kind", "B")
+        sites, count = self.native.sites + first, self.native.count - first
+        return column(sites, count, "module"), column(sites, count, "address"), column(sites, count, "kind")
 
     def intern_rule(self, rule: pd_rule) -> pd_shared_rule:
         """The table's one copy of the rule, which never moves."""
@@ -114,8 +113,3 @@ class SiteTable:
 
     def set_follows_call(self, number: int, follows_call: bool) -> None:
         self.native.sites[number].follows_call = lib.PD_YES if follows_call else lib.PD_NO
-
-
-def _column(sites: memoryview, field: str, code: Literal["Q", "I", "B"]) -> list[int]:
-    items = sites.cast(code)
-    return items[ffi.offsetof("pd_site", field) // items.itemsize :: _SITE_SIZE // items.itemsize].tolist()
