@@ -35,7 +35,7 @@ TELLING_VALUES = [0, 1, 2, 8, 0x7F, 0x80, 0xFF, 0xFFFF, 2**31 - 1, 2**31, 2**32 
 # Imported before forking, once for all the children.
 PRELOADED = [
     "pydwfl.cli.unwind",
-    "pydwfl.unwind.steps.code",
+    "pydwfl.unwind.planning",
     "json",
     "multi_demangle",
     "pycxxfilt",

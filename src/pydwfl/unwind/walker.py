@@ -18,6 +18,7 @@ from pydwfl.elf.file import Elf
 from pydwfl.errors import checked_integer
 from pydwfl.native.unwind.sites import Site
 from pydwfl.native.unwind.walk import ProcessView, Request, Walk
+from pydwfl.tables import Memo
 from pydwfl.unwind.memory import Memory, StackCopy
 from pydwfl.unwind.modules import AbsentModule, CodeModule, FileModule, is_anonymous
 from pydwfl.unwind.sites import Locate, Sites
@@ -29,18 +30,19 @@ if TYPE_CHECKING:
 
 DEFAULT_MAX_STACK = 1024
 LARGEST_MAX_STACK = 1 << 16
-_bindings = itertools.count(1)
+_binding_numbers = itertools.count(1)
 
 
 class WalkSpace(ProcessView):
     """A process's mappings, seen as code for one CPU; with `arch` None, only for naming."""
 
-    __slots__ = ("arch", "mappings")
+    __slots__ = ("arch", "cpu", "mappings")
 
-    def __init__(self, mappings: Mappings, arch: Arch | None, binding: int) -> None:
-        super().__init__(compiled(arch) if arch else None, mappings.space, binding)
+    def __init__(self, mappings: Mappings, cpu: CompiledArch | None, binding: int) -> None:
+        ProcessView.__init__(self, cpu, mappings.space, binding)  # super() would slow every walk
         self.mappings = mappings
-        self.arch = arch
+        self.cpu = cpu
+        self.arch = cpu.arch if cpu else None
 
 
 class Walker:
@@ -57,7 +59,7 @@ class Walker:
         self.native = self.walk.native  # OLD
         self.rejection_reason: Callable[[FileRequest, Elf], str | None] = lambda file_request, elf: None
         """Why a file that was found must not be used, or None if it may be."""
-        self._bindings: dict[Arch | None, int] = {}
+        self._bindings = Memo(_new_binding)
         self._modules: dict[tuple[FileRequest, Arch | None], CodeModule] = {}
         self._generated: dict[tuple[object, ...], CodeModule] = {}
         self._jit_files: dict[tuple[object, ...], FileModule | None] = {}
@@ -65,10 +67,10 @@ class Walker:
 
     def view(self, mappings: Mappings, arches: tuple[Arch, ...]) -> WalkSpace:
         """The mappings under whichever of `arches` their files are built for, else under the first."""
-        arch = (len(arches) > 1 and self.arch_of_files(mappings, arches)) or next(iter(arches), None)
-        if arch not in self._bindings:
-            self._bindings[arch] = next(_bindings)
-        return WalkSpace(mappings, arch, self._bindings[arch])
+        arch = arches[0] if arches else None
+        if len(arches) > 1:
+            arch = self.arch_of_files(mappings, arches) or arch
+        return WalkSpace(mappings, *self._bindings[arch])
 
     target = view  # OLD
     objection = property(None, lambda self, why: setattr(self, "rejection_reason", why))  # OLD
@@ -93,8 +95,8 @@ class Walker:
         if request == Request.BIND_MAPPING:
             self._bind_mapping(process)
             return
-        assert process.arch is not None  # the rest come only from walks that have registers
-        site, cpu = self.sites.site(self.walk.native.site), compiled(process.arch)
+        site, cpu = self.sites.site(self.walk.native.site), process.cpu
+        assert cpu is not None  # the rest come only from walks that have registers
         match request:
             case Request.PLAN_SITE:
                 self._plan_site(site, cpu)
@@ -198,6 +200,11 @@ class Walker:
         if key not in self._shared_rules:
             self._shared_rules[key] = self.sites.intern_rule(cpu.rule(rule))
         return self._shared_rules[key]
+
+
+def _new_binding(arch: Arch | None) -> tuple[CompiledArch | None, int]:
+    """A number that no mapping has yet been bound under, by any walker; see `pd_process_view`."""
+    return compiled(arch) if arch else None, next(_binding_numbers)
 
 
 def _rejected(elf: Elf, reason: str) -> Lookup:

@@ -8,8 +8,7 @@ from pydwfl.binaries.jit.formats import Jitdump, JitFile, JitFunction
 from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.model import LAST_ADDRESS, Location, path_text
-from pydwfl.native import enough_memory
-from pydwfl.native.untyped import ffi, lib
+from pydwfl.native.unwind.space import Space
 
 _MISSED = 0
 """In place of a function's number, at an address that was asked for in vain."""
@@ -56,7 +55,7 @@ class JitFunctions:
         self._asked_for: set[int] = set()
         self._doubtful: set[int] = set()
         self._is_outdated = False
-        self._ranges = ffi.gc(enough_memory(lib.pd_space_new()), lib.pd_space_free)
+        self._ranges = Space()
 
     def add_dump(self, path: str) -> None:
         if all(file.path != path for file in self.files):
@@ -83,12 +82,12 @@ class JitFunctions:
         return is_outdated
 
     def _own(self, address: int) -> JitFunction | None:
-        if not lib.pd_space_find(self._ranges, address):
+        if address not in self._ranges:
             self._advance()
-        found = lib.pd_space_find(self._ranges, address)
+        found = self._ranges.find(address)
         if not found and address < LAST_ADDRESS:
-            enough_memory(lib.pd_space_map(self._ranges, address, address + 1, 0, _MISSED))
-        number: int = found.source if found else _MISSED
+            self._ranges.map(address, address + 1, 0, _MISSED)
+        number = found.key if found else _MISSED
         self._asked_for.add(number)
         self.has_guessed_order |= number in self._doubtful
         return self._functions[number]
@@ -115,7 +114,7 @@ class JitFunctions:
                 # A sample may be of the earlier code, from which this one's rules would make false frames.
                 function = function._replace(code=b"", eh_frame=b"")
                 self._doubtful.add(number)
-        enough_memory(lib.pd_space_map(self._ranges, function.start, _end(function), 0, number))
+        self._ranges.map(function.start, _end(function), 0, number)
         self._functions.append(function)
 
     def _had_other_code(self, number: int, function: JitFunction) -> bool:
@@ -126,8 +125,8 @@ class JitFunctions:
 
     def _numbers_under(self, function: JitFunction) -> Iterator[int]:
         start, end = function.start, _end(function)
-        while start < end and (found := lib.pd_space_first_in(self._ranges, start, end)):
-            yield found.source
+        while start < end and (found := self._ranges.first_in(start, end)):
+            yield found.key
             start = found.end
 
 

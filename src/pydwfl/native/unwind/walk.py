@@ -14,6 +14,8 @@ from pydwfl.native.unwind.space import MappedRange, Space
 if TYPE_CHECKING:
     from pydwfl.native._core import CData, Pointer, pd_module, pd_registers, pd_shared_rule
 
+_NULL = ffi.NULL
+
 FrameColumns: TypeAlias = tuple[list[int], list[int], list[int]]
 """Each frame's site number, PC and via."""
 
@@ -37,7 +39,7 @@ class ProcessView:
     __slots__ = ("native",)
 
     def __init__(self, cpu: Cpu | None, space: Space, binding: int) -> None:
-        self.native = (cpu.native if cpu else ffi.NULL, space.native, binding)
+        self.native = (cpu.native if cpu else _NULL, space.native, binding)
         """The fields of C's struct. They must be kept alive for as long as C has a copy of them."""
 
 
@@ -82,19 +84,20 @@ class Walk:
         walk = self.native
         borrowed: CData  # keeps what C points to alive until this method returns
         if isinstance(memory, tuple):
-            borrowed = ffi.from_buffer("uint8_t[]", memory[1])
-            walk.memory = borrowed, memory[0], len(memory[1]), ffi.NULL, ffi.NULL
+            start, data = memory
+            reader, borrowed = None, ffi.from_buffer("uint8_t[]", data)
+            walk.memory = borrowed, start, len(data), _NULL, _NULL
         else:
-            borrowed = ffi.new_handle(memory)
-            walk.memory = ffi.NULL, 0, 0, lib.py_read_word, borrowed
+            reader, borrowed = memory, ffi.new_handle(memory)
+            walk.memory = _NULL, 0, 0, lib.py_read_word, borrowed
         walk.target = process.native
         walk.registers = registers[0]
         self._frames.count = 0
         lib.pd_walk_begin(walk)
         while request := lib.pd_walk_run(walk):
             serve(request, process)
-        if not isinstance(memory, tuple) and memory._exception is not None:
-            raise memory._exception
+        if reader is not None and reader._exception is not None:
+            raise reader._exception
         return walk.end
 
     def take_frames(self) -> FrameColumns:
@@ -124,15 +127,15 @@ class Walk:
 
     def offer_step(self, caller: pd_registers | None, unreadable: int | None) -> None:
         """The caller that libdw found, if any, and an address that it could not read, if any."""
-        lib.pd_walk_offer_step(self.native, caller or ffi.NULL, unreadable or 0)
+        lib.pd_walk_offer_step(self.native, caller or _NULL, unreadable or 0)
 
     def try_rule(self, rule: pd_shared_rule | None, is_settled: bool) -> None:
         """None if there are no more to try. A settled answer holds for every later frame at the site."""
-        lib.pd_walk_try_rule(self.native, rule or ffi.NULL, is_settled)
+        lib.pd_walk_try_rule(self.native, rule or _NULL, is_settled)
 
     def pass_trampoline(self, rule: pd_shared_rule | None) -> None:
         """None if the code on the stack is no signal trampoline."""
-        lib.pd_walk_pass_trampoline(self.native, rule or ffi.NULL)
+        lib.pd_walk_pass_trampoline(self.native, rule or _NULL)
 
     def possible_frames(self) -> Iterator[tuple[int, int]]:
         """The CFA and return address of each frame above SP whose saved SP fits its position."""
