@@ -19,6 +19,19 @@ from support import run
 
 _NO_RULE = (0x2D, 0x2E)  # pointer signing and the size of arguments, which pyelftools cannot run
 
+WITH_LIBC = [
+    "x86_64",
+    "x86_64-musl",
+    "i386",
+    "aarch64",
+    "arm",
+    "ppc64le",
+    "ppc64",
+    "s390x",
+    "riscv64",
+    "mips64el",
+]
+
 
 def open_binary(path):
     return Binary(Elf.open(str(path)), lambda _: None, lambda _: None)
@@ -60,19 +73,19 @@ def compare(binary, tables):
     return verdicts, differences
 
 
-def reader_of(binary):
+def decoder_of(binary):
     arch = binary.elf.arch
     return decoder_class(arch)(arch, CodeImage(binary))
 
 
 def _places(binary, tables):
     """Each instruction and return address with its row, but for padding that never runs."""
-    reader = reader_of(binary)
+    decoder = decoder_of(binary)
     for end, rows in tables:
         if len(rows) < 2:  # assembly code often has an entry with nothing in it, true or not
             continue
         pc, is_reached = rows[0]["pc"], True
-        while pc < end and (instruction := reader.at(pc)).size:
+        while pc < end and (instruction := decoder.at(pc)).size:
             following, row = pc + instruction.size, _row_at(rows, pc)
             is_reached = is_reached or not _is_padding(instruction)
             if is_reached and row["cfa"].reg is not None:

@@ -1,0 +1,45 @@
+"""Rules derived from instructions, against CFI and disassemblers."""
+
+import re
+
+import pytest
+
+from pydwfl.arch.rule import CFA, Value
+from pydwfl.unwind.steps.code import rule_without_cfi
+
+from support import program, run, shared
+from support.cfi_oracle import cfi_tables, compare, open_binary, place
+from support.machines import MACHINES
+
+
+def is_resolver(binary, end, rows):
+    """i386's jump by returning, and the CFI of aarch64's leaves out what the PLT pushed."""
+    code = binary.elf.read(rows[0]["pc"], end - rows[0]["pc"])
+    last_jumps = {"i386": (b"\xc2\x0c\0", b"\xc2\x14\0"), "aarch64": (b"\0\x02\x1f\xd6",)}  # ret $n; br x16
+    return any(jump in code for jump in last_jumps.get(binary.elf.arch.name, ()))
+
+
+@pytest.mark.parametrize(
+    "case", ["x86_64", "i386", "aarch64", "ppc64le", "s390x", "riscv64", "mips64el", "loongarch64"]
+)
+def test_rules_agree_with_a_stripped_dynamic_linkers_cfi(case):
+    path = next(shared(f"corpus/{case}/sysroot").glob("usr/lib/*/ld*.so*"))
+    binary = open_binary(path)
+    tables = [table for table in cfi_tables(path, 40) if not is_resolver(binary, *table)]
+    verdicts, differences = compare(binary, tables)
+    assert [hex(at.pc) for at, _, _ in differences] == []
+    assert verdicts["agrees"] > 4 * verdicts["no rule"]
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld", "mold"])
+def test_lazy_binding_leaves_its_pushes_out_of_the_callers_frame(tmp_path, linker):
+    program(f"ld.{linker}")
+    executable = MACHINES["x86_64"].build(tmp_path / "program", f"-fuse-ld={linker}")
+    listing = run("objdump", "-d", "-j.plt", "--no-show-raw-insn", executable)
+    header = re.findall(r"(?m)^ *(\w+):\t(push|jmp)", listing)[:3]
+    jump = next(index for index, (_, operation) in enumerate(header) if operation == "jmp")
+    binary = open_binary(executable)
+    rules = [rule_without_cfi(place(binary, int(address, 16))) for address, _ in header[: jump + 1]]
+    # The resolver finds two words above the return address, and each push supplies one.
+    assert [rule.cfa.offset for rule in rules] == [24 - 8 * pushes for pushes in range(jump, -1, -1)]
+    assert {(rule.via, rule.return_address) for rule in rules} == {("stub", Value(CFA, -8, load=True))}
