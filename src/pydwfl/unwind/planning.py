@@ -4,8 +4,6 @@ C plans the sites whose CFI it has no reason to doubt, and asks for the rest. Ea
 `steps/`; this one only sets the order in which they are asked.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from pydwfl.arch.compiled import compiled
@@ -19,12 +17,14 @@ if TYPE_CHECKING:
     from pydwfl.native._core import pd_cfi_row
 
 
-class FollowCfi(NamedTuple):
-    row: pd_cfi_row
+class FollowCfi:
+    def __init__(self, row: "pd_cfi_row") -> None:
+        self.row = row
 
 
-class Stop(NamedTuple):
-    end: int
+class Stop:
+    def __init__(self, end: int) -> None:
+        self.end = end
 
 
 Step: TypeAlias = Rule | FollowCfi | Stop
@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     """A new thread runs this instruction too, so the walk must tell it from its parent before it steps."""
 
 
-def plan_site(sites: SiteTable, site: Site, module: CodeModule, row: pd_cfi_row) -> Plan:
+def plan_site(sites: SiteTable, site: Site, module: CodeModule, row: "pd_cfi_row") -> Plan:
     """`row` is what C found in the CFI that `module` has loaded so far."""
     found = module.file_at(site.address)
     if found is None:
@@ -52,7 +52,7 @@ def plan_site(sites: SiteTable, site: Site, module: CodeModule, row: pd_cfi_row)
     return Plan(_by_cfi_or_code(file, point, row), follows_clone)
 
 
-def _overriding_cfi(file: FileModule, point: CodePoint, row: pd_cfi_row) -> Step | None:
+def _overriding_cfi(file: FileModule, point: CodePoint, row: "pd_cfi_row") -> Step | None:
     """The step from code that is recognised for what it is, whatever its CFI says."""
     if rule := signal.trampoline_rule(point, row.may_be_entry and not file.is_kernel_page):
         return rule
@@ -63,7 +63,7 @@ def _overriding_cfi(file: FileModule, point: CodePoint, row: pd_cfi_row) -> Step
     return None
 
 
-def _by_cfi_or_code(file: FileModule, point: CodePoint, row: pd_cfi_row) -> Step:
+def _by_cfi_or_code(file: FileModule, point: CodePoint, row: "pd_cfi_row") -> Step:
     """The CFI row, unless it is absent or the instructions show it to be wrong."""
     if row.may_install_handler and wrong_cfi.installs_handler(point):
         return Stop(End.NO_UNWIND_INFO)

@@ -161,9 +161,9 @@ class Walker:
         plan = plan_site(self.sites, site, self.sites.modules[site.module], self.walk.native.row)
         self.sites.set_follows_clone(site.number, plan.follows_clone)
         match plan.step:
-            case Stop(end):
+            case Stop(end=end):
                 self.sites.set_end(site.number, end)
-            case FollowCfi(row):
+            case FollowCfi(row=row):
                 self.sites.set_rule(site.number, row.shared, row.in_debug_frame)
             case Rule() as rule:
                 self.sites.set_rule(site.number, self._shared_rule(rule, cpu))

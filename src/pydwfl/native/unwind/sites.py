@@ -1,7 +1,5 @@
 """The table of sites, the modules that they lie in, and the rules that they share."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from pydwfl.native import column, enough_memory, ffi, lib
@@ -47,14 +45,14 @@ class Planning:
     BY_STACK: Final = lib.PD_PLAN_BY_STACK
 
 
-def new_module(end: int) -> pd_module:
+def new_module(end: int) -> "pd_module":
     """A module without code, at which every stack stops with `end`."""
     module = ffi.new("pd_module *")
     module.end = end
     return module
 
 
-def lend_code(module: pd_module, image: CData, offset: int, address: int, size: int) -> None:
+def lend_code(module: "pd_module", image: "CData", offset: int, address: int, size: int) -> None:
     """Lets C read the code at `offset` in a file's `image`, which must outlive the module."""
     module.code = ffi.cast("uint8_t *", image) + offset
     module.code_range = address, (address + size) % (1 << 64)
@@ -84,16 +82,16 @@ class SiteTable:
         sites, count = self.native.sites + first, self.native.count - first
         return column(sites, count, "module"), column(sites, count, "address"), column(sites, count, "kind")
 
-    def intern_rule(self, rule: pd_rule) -> pd_shared_rule:
+    def intern_rule(self, rule: "pd_rule") -> "pd_shared_rule":
         """The table's one copy of the rule, which never moves."""
         return enough_memory(lib.pd_sites_intern_rule(self.native, rule))
 
-    def fetch_row(self, module: pd_module, cpu: Cpu, address: int, is_activation: bool) -> pd_cfi_row:
+    def fetch_row(self, module: "pd_module", cpu: Cpu, address: int, is_activation: bool) -> "pd_cfi_row":
         row = lib.pd_sites_fetch_row(self.native, module, cpu.native, address, is_activation)
         enough_memory(row.status != lib.PD_ROW_NO_MEMORY)
         return row
 
-    def set_rule(self, number: int, rule: pd_shared_rule, in_debug_frame: bool = False) -> None:
+    def set_rule(self, number: int, rule: "pd_shared_rule", in_debug_frame: bool = False) -> None:
         site = self.native.sites[number]
         site.shared, site.in_debug_frame, site.is_planned = rule, in_debug_frame, True
 

@@ -1,9 +1,7 @@
 """Sorted ranges of addresses that never overlap."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from pydwfl.native import enough_memory, ffi, lib
 
@@ -19,7 +17,7 @@ class MappedRange(NamedTuple):
     """The owner's number for what is mapped."""
 
     @classmethod
-    def of(cls, mapping: pd_mapping) -> MappedRange:
+    def of(cls, mapping: "pd_mapping") -> Self:
         """A copy, since C moves its mappings whenever their space changes."""
         return tuple.__new__(cls, (mapping.start, mapping.end, mapping.offset, mapping.source))
 
@@ -37,7 +35,7 @@ class Space:
     def unmap(self, start: int, end: int) -> None:
         enough_memory(lib.pd_space_unmap(self.native, start, end))
 
-    def copy_from(self, other: Space) -> None:
+    def copy_from(self, other: Self) -> None:
         enough_memory(lib.pd_space_copy(self.native, other.native))
 
     def find(self, address: int) -> MappedRange | None:
