@@ -4,8 +4,6 @@ An exception cannot pass through C. A callback that raises stores the exception 
 it failed; from then on every callback fails at once, and the exception is raised when libdw returns.
 """
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -18,6 +16,7 @@ from pydwfl.model import ByteOrder
 from pydwfl.native import ffi, lib
 from pydwfl.native.callbacks import keep_exception
 
+# Quoted where used: `from __future__ import annotations` would make each NamedTuple slow to define.
 if TYPE_CHECKING:
     from pydwfl.native._core import Array, CData, Dwfl, Dwfl_Frame, Dwfl_Thread, Pointer
 
@@ -100,7 +99,7 @@ class Attachment:
 
     def __init__(
         self,
-        dwfl: Dwfl,
+        dwfl: "Dwfl",
         callbacks: Callbacks,
         machine: int,
         address_size: int,
@@ -140,7 +139,7 @@ class Attachment:
                 else reason_to_stop((pc - 1) & _WORD_MASK) or reason_to_stop(pc)
             )
 
-        def on_frame(frame: Dwfl_Frame) -> bool:
+        def on_frame(frame: "Dwfl_Frame") -> bool:
             nonlocal reason, missing_register
             if len(frames) == max_frames:
                 reason = f"stopped after max_frames ({max_frames})"
@@ -169,7 +168,7 @@ class Attachment:
             reason = f"the value of DWARF register {missing_register} is needed, and is not known"
         return Walk(frames, reason or error)
 
-    def step(self, tid: int, numbers: Array[int], values: Pointer[int]) -> tuple[int, int] | None:
+    def step(self, tid: int, numbers: "Array[int]", values: "Pointer[int]") -> tuple[int, int] | None:
         """Takes one step, and puts the caller's registers with those DWARF `numbers` in `values`.
 
         Returns the caller's PC and a mask of the values that are known; None if libdw finds no caller.
@@ -177,7 +176,7 @@ class Attachment:
         """
         callers: list[tuple[int, int] | None] = []
 
-        def on_frame(frame: Dwfl_Frame) -> bool:
+        def on_frame(frame: "Dwfl_Frame") -> bool:
             if not callers:
                 callers.append(None)
                 return True
@@ -188,7 +187,7 @@ class Attachment:
         self._run(tid, on_frame)
         return callers[-1] if callers else None
 
-    def _run(self, tid: int, on_frame: Callable[[Dwfl_Frame], bool]) -> str | None:
+    def _run(self, tid: int, on_frame: "Callable[[Dwfl_Frame], bool]") -> str | None:
         self._on_frame = on_frame
         self._previous_tid: int | None = None
         self._seen_tids: set[int] = set()
@@ -215,7 +214,7 @@ class Attachment:
         self._seen_tids.add(tid)
         return tid
 
-    def _memory_read(self, address: int, result: Pointer[int]) -> bool:
+    def _memory_read(self, address: int, result: "Pointer[int]") -> bool:
         address &= self._address_mask
         data = self._callbacks.memory_read(address, self._word_size)
         if data is None:
@@ -226,7 +225,7 @@ class Attachment:
         result[0] = int.from_bytes(data, self._byte_order)
         return True
 
-    def _set_initial_registers(self, handle: Dwfl_Thread) -> bool:
+    def _set_initial_registers(self, handle: "Dwfl_Thread") -> bool:
         thread = Thread(lib.dwfl_thread_tid(handle))
         try:
             self._callbacks.set_initial_registers(thread)
@@ -253,26 +252,26 @@ def _require_room_for_calls(depth: int) -> None:
 
 
 @ffi.def_extern(error=-1, onerror=keep_exception)
-def py_next_thread(_dwfl: Dwfl, argument: CData, thread_argument: Pointer[CData]) -> int:
+def py_next_thread(_dwfl: "Dwfl", argument: "CData", thread_argument: "Pointer[CData]") -> int:
     thread_argument[0] = argument
     attachment: Attachment = ffi.from_handle(argument)
     return attachment._next_thread()
 
 
 @ffi.def_extern(error=False, onerror=keep_exception)
-def py_memory_read(_dwfl: Dwfl, address: int, result: Pointer[int], argument: CData) -> bool:
+def py_memory_read(_dwfl: "Dwfl", address: int, result: "Pointer[int]", argument: "CData") -> bool:
     attachment: Attachment = ffi.from_handle(argument)
     return attachment._exception is None and attachment._memory_read(address, result)
 
 
 @ffi.def_extern(error=False, onerror=keep_exception)
-def py_set_initial_registers(thread: Dwfl_Thread, argument: CData) -> bool:
+def py_set_initial_registers(thread: "Dwfl_Thread", argument: "CData") -> bool:
     attachment: Attachment = ffi.from_handle(argument)
     return attachment._set_initial_registers(thread)
 
 
 @ffi.def_extern(error=lib.DWARF_CB_ABORT, onerror=keep_exception)
-def py_on_frame(frame: Dwfl_Frame, argument: CData) -> int:
+def py_on_frame(frame: "Dwfl_Frame", argument: "CData") -> int:
     attachment: Attachment = ffi.from_handle(argument)
     go_on = attachment._exception is None and attachment._on_frame(frame)
     return lib.DWARF_CB_OK if go_on else lib.DWARF_CB_ABORT

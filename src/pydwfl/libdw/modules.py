@@ -1,7 +1,5 @@
 """The files reported to a `Dwfl`, and the checks that libdw leaves to its caller."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -15,6 +13,7 @@ from pydwfl.model import ByteOrder
 from pydwfl.native import ffi, lib
 from pydwfl.native.dwfl.libelf import ElfHandle
 
+# Quoted where used: `from __future__ import annotations` would make each NamedTuple slow to define.
 if TYPE_CHECKING:
     from pydwfl.native._core import Dwfl_Module
 
@@ -114,7 +113,7 @@ class Modules:
         self._libdw_placed_all = False
         return module
 
-    def _report(self, elf: Elf, report: Callable[[bytes, int], Dwfl_Module]) -> Module:
+    def _report(self, elf: Elf, report: "Callable[[bytes, int], Dwfl_Module]") -> Module:
         fd = open_regular_file(elf.name)
         handle = report(os.fsencode(elf.name), fd)
         if not handle:
@@ -122,7 +121,7 @@ class Modules:
             raise InputError(f"{elf.name}: {take_error()}")
         return self._remember(elf, handle)
 
-    def _remember(self, elf: Elf, handle: Dwfl_Module) -> Module:
+    def _remember(self, elf: Elf, handle: "Dwfl_Module") -> Module:
         start, end, bias = (ffi.new("Dwarf_Addr *") for _ in range(3))
         lib.dwfl_module_info(handle, ffi.NULL, start, end, *[ffi.NULL] * 4)
         lib.dwfl_module_getelf(handle, bias)
@@ -136,7 +135,7 @@ def _is_linked(elf: Elf) -> bool:
     return elf.type in (ET_EXEC, ET_DYN) and start < end
 
 
-def _defuse(handle: Dwfl_Module, path: str) -> None:
+def _defuse(handle: "Dwfl_Module", path: str) -> None:
     """Makes the CFI safe in libdw's own copy of the file, which is the one that it reads."""
     if native := lib.dwfl_module_getelf(handle, ffi.new("Dwarf_Addr *")):
         elf = Elf(ElfHandle(lib.elf_begin(-1, lib.ELF_C_READ, native)), path)
