@@ -140,6 +140,7 @@ def make_input(seed, recordings):
 def read_from_the_heap(path):
     """Parses copies of exactly the right size, since a sanitizer sees no overrun inside a mapping."""
     from pydwfl.native import ffi, lib
+    from pydwfl.native.records.buffer import Buffer
     from pydwfl.perf.format.buffers import Buffers
     from pydwfl.perf.format.fields import sample_fields
     from pydwfl.perf.format.stream import RecordStream
@@ -152,16 +153,19 @@ def read_from_the_heap(path):
 
     def map_file(_buffers, file):
         data = os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0)
-        kept.append(ffi.new("pd_buffer *", {"data": heap_copy(data), "size": len(data)}))
-        return kept[-1]
+        buffer = Buffer.__new__(Buffer)
+        buffer.size = len(data)
+        buffer.native = ffi.new("pd_buffer *", {"data": heap_copy(data), "size": len(data)})
+        kept.append(buffer)
+        return buffer
 
     record, sample = ffi.new("pd_record *"), ffi.new("pd_sample *")
     with mock.patch.object(Buffers, "map_file", map_file), contextlib.closing(RecordStream(path)) as stream:
         while stream.advance():
-            while lib.pd_records_next(stream.native, record):
+            while lib.pd_records_next(stream.queue.native, record):
                 raw = ffi.buffer(record.data, record.size)[:]
                 record.data = heap_copy(raw)
-                if record.type == 9 and lib.pd_records_parse_sample(stream.native, record, sample):
+                if record.type == 9 and lib.pd_records_parse_sample(stream.queue.native, record, sample):
                     assert ffi.buffer(sample.stack, sample.stack_size)[:] in raw
                     sample_fields(raw, stream.events[record.event], stream.byte_order)
 

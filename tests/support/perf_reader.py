@@ -4,6 +4,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 from pydwfl.native import ffi, lib
+from pydwfl.native.records.constants import RecordType
 from pydwfl.perf.format import records
 from pydwfl.perf.format.stream import RecordStream
 
@@ -26,21 +27,21 @@ def _copy_sample(sample, event, raw):
 
 
 def take_ready(stream):
-    """The samples and decoded bookkeeping records whose turn has come."""
+    """The samples and decoded side-band records that are ready."""
     record, sample = ffi.new("pd_record *"), ffi.new("pd_sample *")
-    while lib.pd_records_next(stream.native, record):
+    while lib.pd_records_next(stream.queue.native, record):
         raw = bytes(ffi.buffer(record.data, record.size))
-        if record.type != records.SAMPLE:
+        if record.type != RecordType.SAMPLE:
             if decoded := records.decode(raw, stream.byte_order):
                 yield decoded
-        elif lib.pd_records_parse_sample(stream.native, record, sample):
+        elif lib.pd_records_parse_sample(stream.queue.native, record, sample):
             yield _copy_sample(sample, stream.events[record.event], raw)
 
 
-def read(origin):
+def read(source):
     """Reads all of a recording: `.records` in order, the `.samples` among them, and the closed `.stream`."""
     found = []
-    with closing(RecordStream(origin)) as stream:
+    with closing(RecordStream(source)) as stream:
         while stream.advance():
             found += take_ready(stream)
     samples = [record for record in found if isinstance(record, SimpleNamespace)]

@@ -50,12 +50,12 @@ def _read_facts(recording: Recording) -> dict[str, Any]:
     by_process: Counter[tuple[int | None, str | None, str | None]] = Counter()
     times: list[int] = []
     for batch in recording.batches():
-        rows = list(batch.rows())
-        for number, count in Counter(row[2] for row in rows).items():
+        rows = list(batch.rows)
+        for number, count in Counter(row.thread for row in rows).items():
             thread = batch.threads[number]
             by_event[thread.event_index] += count
             by_process[thread.pid, thread.comm, thread.arch] += count
-        times += [row[0] for row in rows if row[7]]
+        times += [row.time for row in rows if row.has_time]
         times = [min(times), max(times)] if times else []
     return {
         "file": printable(stream.name),

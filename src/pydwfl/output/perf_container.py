@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from pydwfl.errors import OutputError
+from pydwfl.native.records.constants import RecordType
 from pydwfl.perf.format import metadata
 from pydwfl.perf.format.events import RAW, TRACEPOINT, Event
 from pydwfl.perf.format.header import FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE
@@ -147,9 +148,9 @@ class PipeContainer(Container):
         for number, data in sorted(features.items()):
             padded = _padded(data)
             if number == metadata.TRACING_DATA:
-                self.add(self._record(metadata.TRACING_DATA_RECORD, self._pack("I4x", len(padded))) + padded)
+                self.add(self._record(RecordType.TRACING_DATA, self._pack("I4x", len(padded))) + padded)
             elif _HEADER_SIZE + 8 + len(padded) <= LARGEST_RECORD:
-                self.add(self._record(metadata.FEATURE_RECORD, self._pack("Q", number) + padded))
+                self.add(self._record(RecordType.FEATURE, self._pack("Q", number) + padded))
 
     def add(self, record: bytes) -> None:
         self._send_news()
@@ -168,14 +169,14 @@ class PipeContainer(Container):
             for entry in entries[self._build_ids_sent :]:
                 misc = int.from_bytes(entry[4:6], self._stream.byte_order)
                 body = _padded(entry[_HEADER_SIZE:LARGEST_RECORD])
-                self._out.write(self._record(metadata.BUILD_ID_RECORD, body, misc))
+                self._out.write(self._record(RecordType.BUILD_ID, body, misc))
             self._build_ids_sent = len(entries)
 
     def _send_event(self, attr: bytes, ids: bytes) -> None:
         room = (LARGEST_RECORD - _HEADER_SIZE - len(attr)) // 8 * 8
         if len(ids) > room and len(self._stream.events) > 1:
             raise OutputError("an event has too many ids for perf's pipe format; write to a file with -o")
-        self._out.write(self._record(metadata.ATTR_RECORD, attr + ids[:room]))
+        self._out.write(self._record(RecordType.ATTR, attr + ids[:room]))
 
 
 def _can_rewind(out: BinaryIO) -> bool:

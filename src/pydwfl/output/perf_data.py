@@ -6,16 +6,15 @@ from typing import BinaryIO
 
 from pydwfl import arch
 from pydwfl.model import Sample
-from pydwfl.native.untyped import lib
+from pydwfl.native.records.constants import CONTEXT_KERNEL, CONTEXT_USER, RecordType
+from pydwfl.native.records.layout import Field
 from pydwfl.output.perf_container import LARGEST_RECORD, open_container
-from pydwfl.perf.format import events, records
+from pydwfl.perf.format import events
 from pydwfl.perf.format.events import Event, flag_mask
 from pydwfl.perf.format.fields import locate_fields
 from pydwfl.perf.format.records import STRUCT_PREFIX
 from pydwfl.perf.recording import Recording
 
-_IN_KERNEL = (1 << 64) - 128
-_IN_USER = (1 << 64) - 512
 _RECORDS_IN_A_ROUND = 1024
 
 _SAMPLE_TYPE_AT, _FLAGS_AT, _USER_STATE_AT = 24, 40, 80
@@ -25,12 +24,12 @@ _USER_STATE_END = 96
 def write_perf_data(recording: Recording, out: BinaryIO) -> None:
     """Writes perf's file format if `out` can be rewound, and its pipe format otherwise."""
     container = open_container(out, recording.stream, _attr)
-    for count, (kind, record, event_index, sample) in enumerate(recording.records(), 1):
-        if sample is not None:
-            event = recording.stream.events[event_index]
-            container.add(_with_chain(record, event, sample) if _gets_chain(event) else record)
-        elif kind not in (records.SAMPLE, records.CALLCHAIN_DEFERRED):
-            container.add(record)
+    for count, record in enumerate(recording.records(), 1):
+        if (sample := record.sample) is not None:
+            event = recording.stream.events[record.event_index]
+            container.add(_with_chain(record.data, event, sample) if _gets_chain(event) else record.data)
+        elif record.type not in (RecordType.SAMPLE, RecordType.CALLCHAIN_DEFERRED):
+            container.add(record.data)
         if count % _RECORDS_IN_A_ROUND == 0:
             container.finish_round()
     container.finish()
@@ -38,15 +37,15 @@ def write_perf_data(recording: Recording, out: BinaryIO) -> None:
 
 def _gets_chain(event: Event) -> bool:
     """The samples of other events already hold whatever stack they have."""
-    is_deferred = event.has_field(lib.PD_FIELD_CALLCHAIN) and event.has_flag(events.DEFER_CALLCHAIN)
-    return is_deferred or event.has_field(lib.PD_FIELD_STACK_USER)
+    is_deferred = event.has_field(Field.CALLCHAIN) and event.has_flag(events.DEFER_CALLCHAIN)
+    return is_deferred or event.has_field(Field.STACK_USER)
 
 
 def _attr(event: Event) -> bytes:
     if not _gets_chain(event):
         return event.attr
-    sample_type = event.sample_type | 1 << lib.PD_FIELD_CALLCHAIN
-    sample_type &= ~(1 << lib.PD_FIELD_REGS_USER | 1 << lib.PD_FIELD_STACK_USER)
+    sample_type = event.sample_type | 1 << Field.CALLCHAIN
+    sample_type &= ~(1 << Field.REGS_USER | 1 << Field.STACK_USER)
     flags = event.flags
     for bit in (events.EXCLUDE_CALLCHAIN_USER, events.DEFER_CALLCHAIN, events.DEFER_OUTPUT):
         flags &= ~flag_mask(bit, event.byte_order)
@@ -83,15 +82,15 @@ def _chain(sample: Sample) -> list[int]:
             user.append(frame.pc | mode_bit if frame.is_activation else max(frame.pc - 1, 0))
     if has_back_chain and not kernel and len(user) > 1:
         # Such kernels add the link register to the chain, for which perf drops slot 2 or 3.
-        user[1:1] = _IN_USER, _IN_USER
-    return ([_IN_KERNEL, *kernel] if kernel else []) + ([_IN_USER, *user] if user else [])
+        user[1:1] = CONTEXT_USER, CONTEXT_USER
+    return ([CONTEXT_KERNEL, *kernel] if kernel else []) + ([CONTEXT_USER, *user] if user else [])
 
 
 def _with_chain(record: bytes, event: Event, sample: Sample) -> bytes:
     fields = locate_fields(record, event, event.byte_order)
-    before = record[8 : fields.start[lib.PD_FIELD_CALLCHAIN]]
-    after = record[fields.end[lib.PD_FIELD_CALLCHAIN] : fields.start[lib.PD_FIELD_REGS_USER]]
-    after += record[fields.end[lib.PD_FIELD_STACK_USER] :]
+    before = record[8 : fields.start[Field.CALLCHAIN]]
+    after = record[fields.end[Field.CALLCHAIN] : fields.start[Field.REGS_USER]]
+    after += record[fields.end[Field.STACK_USER] :]
     size_without_chain = 8 + len(before) + 8 + len(after)
     chain = _chain(sample)[: max(LARGEST_RECORD - size_without_chain, 0) // 8]
     prefix = STRUCT_PREFIX[event.byte_order]

@@ -5,7 +5,7 @@ from typing import BinaryIO
 from pydwfl.errors import UsageError
 from pydwfl.model import Location
 from pydwfl.native.output import Hole
-from pydwfl.native.untyped import lib
+from pydwfl.native.records.layout import Field
 from pydwfl.output.templates import write_samples
 from pydwfl.output.text import printable
 from pydwfl.perf.batch import ThreadContext
@@ -17,7 +17,7 @@ DEFAULT_FIELDS = frozenset({"comm", "tid", "cpu", "time", "period", "event", "ip
 FIELDS = DEFAULT_FIELDS | {"pid", "srcline", "trace", "end"}
 
 _EVENT_TYPES = {"hw": HARDWARE, "sw": SOFTWARE, "trace": TRACEPOINT, "raw": RAW, "break": BREAKPOINT}
-_HAS_CHAIN = 1 << lib.PD_FIELD_CALLCHAIN | 1 << lib.PD_FIELD_STACK_USER
+_HAS_CHAIN = 1 << Field.CALLCHAIN | 1 << Field.STACK_USER
 # Earlier versions of perf print offsets in the file for a chain's user frames, and narrower ids.
 _RUN_TIME_ADDRESSES_SINCE = (6, 4)
 _WIDE_IDS_SINCE = (6, 5)

@@ -1,17 +1,12 @@
 """Samples in bulk, as the C loop leaves them, for outputs that cannot afford an object per frame."""
 
-import struct
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from pydwfl.model import Sample
-from pydwfl.native.untyped import CData, ffi
-from pydwfl.unwind.sites import ENDS, Sites
-
-Row: TypeAlias = tuple[int, int, int, int, int, int, int, bool]
-"""time, period, thread, cpu (-1 if unknown), first frame, end frame, end, whether there is a time."""
-
-_ROW = struct.Struct("=QQIiIIB?6x")  # pd_row
+from pydwfl.native.records.batcher import SampleLoop
+from pydwfl.native.unwind.sites import ENDS
+from pydwfl.unwind.walker import Walker
 
 
 class ThreadContext(NamedTuple):
@@ -28,23 +23,31 @@ class ThreadContext(NamedTuple):
 class Batch:
     """A view of the C loop's rows and their frames, valid until the loop goes on."""
 
-    def __init__(self, native: CData, sites: Sites, threads: list[ThreadContext]) -> None:
-        self.native = native
-        self.sites = sites
+    def __init__(self, loop: SampleLoop, walker: Walker, threads: list[ThreadContext]) -> None:
+        self._walk = walker.walk
+        self.native = loop.native
+        self.rows = loop.rows()
+        self.sites = walker.sites
         self.threads = threads
+        """By the number in a row's `thread`."""
 
-    def rows(self) -> Iterator[Row]:
-        return _ROW.iter_unpack(ffi.buffer(self.native.rows, self.native.row_count * _ROW.size))
-
-    def samples(self) -> Iterator[Sample]:
-        frames = self.native.walk.frames
-        columns: list[list[int]] = [
-            ffi.unpack(column, frames.count) if frames.count else []
-            for column in (frames.sites, frames.pcs, frames.vias)
-        ]
-        numbers, pcs, vias = columns
-        for time, period, thread, cpu, first, stop, end, has_time in self.rows():
-            comm, pid, tid, event, _, arch = self.threads[thread]
-            stack = self.sites.frames(numbers[first:stop], pcs[first:stop], vias[first:stop])
-            when = time if has_time else None, cpu if cpu >= 0 else None
-            yield Sample(comm, pid, tid, *when, event, period, arch, ENDS[end], stack)
+    def take_samples(self) -> Iterator[Sample]:
+        """This uses up the batch's frames."""
+        sites, pcs, vias = self._walk.take_frames()
+        for row in self.rows:
+            comm, pid, tid, event, _, arch = self.threads[row.thread]
+            own, cpu = slice(row.first_frame, row.end_frame), row.cpu
+            frames = self.sites.frames(sites[own], pcs[own], vias[own])
+            time = row.time if row.has_time else None
+            yield Sample(
+                comm,
+                pid,
+                tid,
+                time,
+                cpu if cpu >= 0 else None,
+                event,
+                row.period,
+                arch,
+                ENDS[row.end],
+                frames,
+            )

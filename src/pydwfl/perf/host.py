@@ -1,4 +1,4 @@
-"""How far this host's own files can stand in for those that a recording maps without a build id."""
+"""Decides whether a file of this host is the one that a recording maps without a build id."""
 
 import os
 import sys
@@ -17,9 +17,9 @@ from pydwfl.perf.format.records import Mmap
 from pydwfl.perf.format.stream import RecordStream
 
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/bin/", "/sbin/")
-_MOST_WITNESSES = 16
+_MOST_COMPARED_FILES = 16
 _CLOCK_SLACK = 2  # seconds; some file systems round their times
-_INODE_MASK = 0xFFFF_FFFF  # overlayfs may put a layer's number above
+_INODE_MASK = 0xFFFF_FFFF  # overlayfs may put a layer's number in the upper bits
 
 
 class HostFiles:
@@ -36,16 +36,17 @@ class HostFiles:
         self._kernel_build_id: str | None = None
 
     def note(self, record: Mmap) -> None:
-        """Takes the record of each mapping of code."""
+        """Must be called for each mapping of code."""
         if record.kernel and record.path.startswith(KERNEL_IMAGE):
             self._kernel_build_id = record.build_id
         if not record.inode or not record.path.startswith("/"):
             return
         if (record.path, record.inode) in self._first_mappings:
             return
-        # A killed recording has no host name, but a file's device and inode say as much.
+        # A killed recording has no host name, but a matching device and inode show that it is this host.
         if record.path not in self._inodes and not self._has_mapped_file and self._stream.hostname is None:
-            self._has_mapped_file = self._node(record.path) == (record.device, record.inode & _INODE_MASK)
+            recorded = record.device, record.inode & _INODE_MASK
+            self._has_mapped_file = self._device_and_inode(record.path) == recorded
         self._inodes[record.path].add(record.inode & _INODE_MASK)
         self._first_mappings[record.path, record.inode] = record
 
@@ -55,7 +56,7 @@ class HostFiles:
         if self._stream.kernel_release is not None:
             return self._made_the_recording and self._stream.kernel_release == os.uname().release
         booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-        return self._made_the_recording and (self._written is None or self._written > booted)
+        return self._made_the_recording and (self._recording_mtime is None or self._recording_mtime > booted)
 
     def vdso_build_id(self, record: Mmap) -> str | None:
         """That of our own vDSO, if the kernel is the same and the task's addresses are as wide as ours."""
@@ -66,19 +67,20 @@ class HostFiles:
         """Whether several files were mapped under one path, for which the recording has one id at most."""
         return path in self._stream.ambiguous_paths or len(self._inodes.get(path, ())) > 1
 
-    def objection(self, wanted: FileRequest, elf: Elf) -> str | None:
+    def rejection_reason(self, request: FileRequest, elf: Elf) -> str | None:
         """Why the file that was found cannot be the one that was mapped."""
-        path = wanted.path
-        if self._is_namesake(wanted, elf):
+        path = request.path
+        if self._is_other_file_at_path(request, elf):
             return "another file was mapped under this path, as in a container or before a rebuild"
-        if wanted.build_id or self._finder.places.root is not HOST or elf.name != path:
+        if request.build_id or self._finder.places.root is not HOST or elf.name != path:
             return None
-        mapping = self._first_mappings.get((path, wanted.inode))
-        is_foreign = mapping is not None and self._node(path)[1] != wanted.inode & _INODE_MASK
+        mapping = self._first_mappings.get((path, request.inode))
+        is_foreign = mapping is not None and self._device_and_inode(path)[1] != request.inode & _INODE_MASK
         if mapping and is_foreign and path.startswith(_SYSTEM_FOLDERS) and not _could_map(mapping, elf):
             return "no build id was recorded, and this file's code has another size"
         if self._made_the_recording:
-            is_newer = elf.status and self._written and elf.status.st_mtime > self._written + _CLOCK_SLACK
+            written = self._recording_mtime
+            is_newer = elf.status and written and elf.status.st_mtime > written + _CLOCK_SLACK
             return "changed since the recording, which has no build id for it" if is_newer else None
         if self._stream.hostname is None and not is_foreign:
             return None
@@ -87,17 +89,19 @@ class HostFiles:
         self.unconfirmed.append(path)
         return None
 
-    def _is_namesake(self, wanted: FileRequest, elf: Elf) -> bool:
-        """Of several files with one path, the inode tells which is the one that this host has there."""
-        inodes = self._inodes.get(wanted.path, set())
-        if not wanted.inode or len(inodes) < 2 or (own := self._node(wanted.path)[1]) not in inodes:
+    def _is_other_file_at_path(self, request: FileRequest, elf: Elf) -> bool:
+        """Whether several files were mapped under the path, and by its inode `elf` is the wrong one."""
+        inodes = self._inodes.get(request.path, set())
+        if not request.inode or len(inodes) < 2:
+            return False
+        if (own := self._device_and_inode(request.path)[1]) not in inodes:
             return False
         with suppress(InputError):
-            found_own = Elf.open(wanted.path).build_id == elf.build_id
-            return found_own != (wanted.inode & _INODE_MASK == own)
+            found_own = Elf.open(request.path).build_id == elf.build_id
+            return found_own != (request.inode & _INODE_MASK == own)
         return False
 
-    def _node(self, path: str) -> tuple[int, int]:
+    def _device_and_inode(self, path: str) -> tuple[int, int]:
         """The device and inode of this host's file, or zeros. Under --symfs the host is not looked at."""
         if self._finder.places.root is HOST:
             with suppress(OSError):
@@ -119,14 +123,14 @@ class HostFiles:
         return vdso.build_id if vdso else None
 
     @cached_property
-    def _written(self) -> float | None:
+    def _recording_mtime(self) -> float | None:
         return os.path.getmtime(self._stream.name) if os.path.isfile(self._stream.name) else None
 
     @cached_property
     def _other_system_file(self) -> str | None:
-        """One that shows this host to run other builds than the recorded machine."""
-        witnesses = [item for item in self._stream.build_ids.items() if item[0].startswith(_SYSTEM_FOLDERS)]
-        for path, build_id in witnesses[:_MOST_WITNESSES]:
+        """A system file whose build id differs from the recorded one, which shows that the systems differ."""
+        recorded = [item for item in self._stream.build_ids.items() if item[0].startswith(_SYSTEM_FOLDERS)]
+        for path, build_id in recorded[:_MOST_COMPARED_FILES]:
             try:
                 own = Elf.open(path).build_id
             except InputError:
@@ -137,7 +141,10 @@ class HostFiles:
 
 
 def _could_map(record: Mmap, elf: Elf) -> bool:
-    """A loader maps a segment to the page, except that it first takes room for the whole file."""
+    """Whether the mapping matches a code segment of `elf`, rounded to pages.
+
+    One at offset 0 always may, since a loader first reserves room for the whole file.
+    """
     page, end = os.sysconf("SC_PAGE_SIZE"), record.offset + record.size
     code = (segment for segment in elf.loads if segment.flags & PF_X)
     return record.offset == 0 or any(

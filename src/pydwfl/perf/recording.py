@@ -3,15 +3,15 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import BinaryIO, Self, TypeAlias, Unpack
+from typing import BinaryIO, NamedTuple, Self, TypeAlias, Unpack
 
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.kernel.symbols import KernelSymbols
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.errors import UsageError, optional_path
 from pydwfl.model import Sample
+from pydwfl.native.records.batcher import thread_and_end
 from pydwfl.native.totals import Totals
-from pydwfl.native.untyped import ffi
 from pydwfl.perf.batch import Batch
 from pydwfl.perf.batcher import Batcher
 from pydwfl.perf.format.stream import RecordStream
@@ -19,14 +19,22 @@ from pydwfl.perf.host import HostFiles
 from pydwfl.perf.selection import Ids, Names, Selection, Times
 from pydwfl.perf.summary import FileUse, Summary, summarise, unreached_files
 from pydwfl.profile import Context, Profile
-from pydwfl.unwind.sites import ENDS
 from pydwfl.unwind.unwinder import UnwinderOptions
 from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker
 
 Input: TypeAlias = Path | BinaryIO
 
-# From then on, perf as distributions build it uses libstdc++'s demangler, which cannot leave parameters out.
+# From this version on, distributions build perf with libstdc++'s demangler, which always shows parameters.
 _PARAMETERS_SINCE = (6, 4)
+
+
+class Record(NamedTuple):
+    """A record as it is stored, with its unwound sample if it is one."""
+
+    type: int
+    data: bytes
+    event_index: int
+    sample: Sample | None
 
 
 class Recording:
@@ -42,10 +50,9 @@ class Recording:
     ) -> None:
         self.stream = stream
         """For pydwfl's own outputs."""
-        self._kernel = kernel
         self._walker = walker
         self._selection = selection
-        self.batcher = Batcher(stream, self._walker, self._kernel, host, self._selection)
+        self.batcher = Batcher(stream, walker, kernel, host, selection)
         self._batches = self.batcher.batches()
         self._pending: Iterator[Sample] = iter(())
         self._lock = threading.RLock()
@@ -70,7 +77,7 @@ class Recording:
     def __next__(self) -> Sample:
         with self._lock:
             while (sample := next(self._pending, None)) is None:
-                self._pending = next(self.batches()).samples()
+                self._pending = next(self.batches()).take_samples()
             return sample
 
     def profile(self) -> Profile:
@@ -79,11 +86,8 @@ class Recording:
         with self._lock:
             for s in self._pending:
                 profile.add_stack(s, event=s.event, comm=s.comm, pid=s.pid, tid=s.tid, period=s.period)
-            self.batcher.native.totals = totals.native
-            try:
+            with self.batcher.loop.adding_to(totals):
                 next(self._guarded_batches(), None)
-            finally:
-                self.batcher.native.totals = ffi.NULL
             sites, contexts = self._walker.sites, self._contexts(totals)
             sites.name_all()
             if self._walker.namer.by_function:
@@ -97,15 +101,16 @@ class Recording:
     def _contexts(self, totals: Totals) -> dict[int, Context]:
         contexts = {}
         for number in totals.contexts():
-            comm, pid, tid, event, _, _ = self.batcher.threads[number // len(ENDS)]
-            contexts[number] = Context(event, comm, pid, tid, ENDS[number % len(ENDS)])
+            thread_number, end = thread_and_end(number)
+            thread = self.batcher.threads.in_order[thread_number]
+            contexts[number] = Context(thread.event, thread.comm, thread.pid, thread.tid, end)
         return contexts
 
     @property
     def summary(self) -> Summary:
         """Why the stacks read so far ended, and what would make them whole."""
         with self._lock:
-            return summarise(self.stream, self.batcher, self._walker, self._kernel, self._selection)
+            return summarise(self.stream, self.batcher, self._selection)
 
     @property
     def on_progress(self) -> Callable[[int], None] | None:
@@ -118,17 +123,19 @@ class Recording:
 
     def unreached_files(self) -> list[FileUse]:
         """For `pydwfl info`: the files that were mapped, but that no stack has reached."""
-        return unreached_files(self.batcher, self._walker)
+        return unreached_files(self.batcher)
 
     def batches(self) -> Iterator[Batch]:
         """For pydwfl's own outputs: the remaining samples in bulk."""
         return filter(None, self._guarded_batches())
 
-    def records(self) -> Iterator[tuple[int, bytes, int, Sample | None]]:
-        """For pydwfl's own outputs: (type, bytes, event index, sample or None) of each remaining record."""
-        self.batcher.native.every_record = True
+    def records(self) -> Iterator[Record]:
+        """For pydwfl's own outputs: each remaining record."""
+        self.batcher.stop_at_every_record()
+        loop = self.batcher.loop
         for batch in self._guarded_batches():
-            yield *self.batcher.current_record(), next(batch.samples()) if batch else None
+            sample = next(batch.take_samples()) if batch else None
+            yield Record(loop.record.type, loop.record_bytes(), loop.record.event, sample)
 
     def _guarded_batches(self) -> Iterator[Batch | None]:
         while True:
@@ -211,6 +218,7 @@ class Opener:
                 is_running=host.runs_recorded_kernel,
             )
             walker = Walker(self._finder, namer, self._max_stack, self._cache, kernel.locate)
+            walker.rejection_reason = host.rejection_reason
             return Recording(stream, kernel, walker, host, self._selection)
         except BaseException:
             stream.close()

@@ -22,20 +22,23 @@ class Selection:
         self._tids = _ids("tid", tid)
         self._comms = _names("comm", comm)
         self._events = _names("event", event)
-        self._shares = _shares(time) if isinstance(time, str) and "%" in time else []
-        self._times = [] if self._shares else _time_ranges(time)
+        self._fractions = _fractions(time) if isinstance(time, str) and "%" in time else []
+        self._times = [] if self._fractions else _time_ranges(time)
         self.is_active = bool(self._pids or self._tids or self._comms or self._events) or time is not None
 
     def times(self, stream: RecordStream) -> list[tuple[int, int]]:
         """Inclusive, in nanoseconds; empty to keep all."""
-        if not self._shares:
+        if not self._fractions:
             return self._times
         if stream.sample_times is None:
             raise InputError(
                 f"{stream.name} does not say when its samples start and end: give time in seconds"
             )
         first, last = stream.sample_times
-        ranges = ([first + round(share * (last - first)) for share in shares] for shares in self._shares)
+        ranges = (
+            [first + round(fraction * (last - first)) for fraction in fractions]
+            for fractions in self._fractions
+        )
         # As in perf, a sample on the border of two slices belongs to the later.
         return [(start, end - (start < end < last)) for start, end in ranges]
 
@@ -92,18 +95,20 @@ def _bound(time: int | None, default: int) -> int:
     return default if time is None else checked_integer("a time in nanoseconds", time, 0, _LAST_TIME)
 
 
-def _shares(text: str) -> list[tuple[float, float]]:
+def _fractions(text: str) -> list[tuple[float, float]]:
     """perf's percentages: "10%/2" is the second tenth of the recording, as is "10%-20%"."""
-    shares, percent = [], r"(\d+(?:\.\d*)?)%"
+    fractions, percent = [], r"(\d+(?:\.\d*)?)%"
     for part in text.split(","):
         match = re.fullmatch(rf"{percent}(?:/(\d{{1,9}})|-{percent})?", part, re.ASCII)
         if match and match[3]:
-            shares.append((float(match[1]), float(match[3])))
+            fractions.append((float(match[1]), float(match[3])))
         elif match:
-            shares.append((float(match[1]) * (int(match[2] or 1) - 1), float(match[1]) * int(match[2] or 1)))
-        if not match or not 0 <= shares[-1][0] <= shares[-1][1] <= 100:
+            fractions.append(
+                (float(match[1]) * (int(match[2] or 1) - 1), float(match[1]) * int(match[2] or 1))
+            )
+        if not match or not 0 <= fractions[-1][0] <= fractions[-1][1] <= 100:
             raise UsageError(f"time takes parts of 100%, such as 10%/2 or 10%-20%, not {part!r}")
-    return [(start / 100, end / 100) for start, end in shares]
+    return [(start / 100, end / 100) for start, end in fractions]
 
 
 def _parse_range(text: str) -> tuple[int | None, int | None]:

@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 from pydwfl import arch
 from pydwfl.binaries.files.finder import Attempt, FileRequest, Lookup
-from pydwfl.binaries.kernel.symbols import KernelSymbols
 from pydwfl.libdw.library import too_old_for
 from pydwfl.model import path_text
 from pydwfl.perf.batcher import Batcher
 from pydwfl.perf.format.stream import RecordStream
+from pydwfl.perf.host import HostFiles
 from pydwfl.perf.selection import Selection
 from pydwfl.unwind.modules import AbsentModule, FileModule, is_anonymous
-from pydwfl.unwind.sites import ENDS
 from pydwfl.unwind.walker import Walker
 
 _LARGEST_STACK_COPY = 65528
@@ -27,7 +26,7 @@ class FileUse(NamedTuple):
     found_at: str | None
     tried: tuple[Attempt, ...]
     stacks_cut: int
-    """How many stacks ended in it: for want of it, or of unwind information in it."""
+    """How many stacks ended in it: because it is missing, or lacks unwind information."""
 
     @property
     def is_absent(self) -> bool:
@@ -54,42 +53,42 @@ class Summary(NamedTuple):
         return sum(self.ends.values())
 
 
-def summarise(
-    stream: RecordStream, batcher: Batcher, walker: Walker, kernel: KernelSymbols, selection: Selection
-) -> Summary:
-    ends = {end: count for end, count in zip(ENDS, batcher.native.samples_by_end, strict=True) if count}
+def summarise(stream: RecordStream, batcher: Batcher, selection: Selection) -> Summary:
+    walker, system = batcher.walker, batcher.system
+    ends = batcher.loop.samples_by_end()
     files = _reached_files(walker)
     advice = [
-        *_on_cpus(stream, batcher),
-        *_on_recording(stream, ends, selection),
-        *_on_ends(stream, ends, files, walker),
-        *_on_identity(stream, batcher, files),
-        *batcher.jit.notes,
-        *kernel.notes,
+        *_advice_on_cpus(stream, batcher),
+        *_advice_on_recording(stream, ends, selection),
+        *_advice_on_ends(stream, ends, files, walker),
+        *_advice_on_identity(stream, system.host, files),
+        *system.jit.notes,
+        *system.kernel.notes,
     ]
-    if batcher.lost:
+    if system.lost:
         advice.append(
-            f"The kernel dropped {batcher.lost} records, which can hide mappings too: "
+            f"The kernel dropped {system.lost} records, which can hide mappings too: "
             "record with a lower -F or a larger -m."
         )
-    return Summary(stream.name, ends, files, batcher.lost, list(stream.damage), advice)
+    return Summary(stream.name, ends, files, system.lost, list(stream.damage), advice)
 
 
-def unreached_files(batcher: Batcher, walker: Walker) -> list[FileUse]:
-    reached = {module.wanted for module in walker.sites.modules}
-    arches = tuple(batcher.arches) or arch.every()
+def unreached_files(batcher: Batcher) -> list[FileUse]:
+    walker = batcher.walker
+    reached = {module.file_request for module in walker.sites.modules}
+    arches = tuple(batcher.threads.arches) or arch.every()
     return [
-        _file_use(wanted, walker.finder.find(wanted, arches), 0)
-        for wanted in batcher.tasks.sources
-        if wanted not in reached and not is_anonymous(wanted) and wanted.path not in arch.KERNEL_PAGES
+        _file_use(request, walker.finder.find(request, arches), 0)
+        for request in batcher.system.tasks.file_requests
+        if request not in reached and not is_anonymous(request) and request.path not in arch.KERNEL_PAGES
     ]
 
 
-def _file_use(wanted: FileRequest, lookup: Lookup, stacks_cut: int) -> FileUse:
-    path = path_text(wanted.path)
+def _file_use(request: FileRequest, lookup: Lookup, stacks_cut: int) -> FileUse:
+    path = path_text(request.path)
     if lookup.binary is None:
         status = "mismatched" if lookup.mismatched else "missing"
-        return FileUse(path, wanted.build_id, status, None, lookup.tried, stacks_cut)
+        return FileUse(path, request.build_id, status, None, lookup.tried, stacks_cut)
     elf = lookup.binary.elf
     status = "found-by-name" if lookup.by_name else "found"
     return FileUse(path, elf.build_id, status, path_text(elf.name), lookup.tried, stacks_cut)
@@ -98,12 +97,10 @@ def _file_use(wanted: FileRequest, lookup: Lookup, stacks_cut: int) -> FileUse:
 def _reached_files(walker: Walker) -> list[FileUse]:
     files: dict[tuple[FileRequest, bool], FileUse] = {}
     for module in walker.sites.modules:
-        if isinstance(module, FileModule | AbsentModule) and module.wanted:
-            key = module.wanted._replace(inode=0), isinstance(module, FileModule)
-            files[key] = _file_use(module.wanted, module.lookup, module.native.stacks_cut).plus(
-                files.get(key)
-            )
-    # A vDSO is not missed if every stack got past it.
+        if isinstance(module, FileModule | AbsentModule) and module.file_request:
+            key = module.file_request._replace(inode=0), isinstance(module, FileModule)
+            files[key] = _file_use(module.file_request, module.lookup, module.stacks_cut).plus(files.get(key))
+    # A missing vDSO is not worth reporting if every stack got past it.
     needed = [
         use
         for use in files.values()
@@ -112,35 +109,37 @@ def _reached_files(walker: Walker) -> list[FileUse]:
     return sorted(needed, key=lambda use: (-use.stacks_cut, use.path))
 
 
-def _on_identity(stream: RecordStream, batcher: Batcher, files: list[FileUse]) -> list[str]:
+def _advice_on_identity(stream: RecordStream, host: HostFiles, files: list[FileUse]) -> list[str]:
     advice = []
-    if paths := batcher.host.unconfirmed:
+    if paths := host.unconfirmed:
         advice.append(
             f"This was recorded on {stream.hostname or 'an unknown host'} with no build id for "
-            f"{_some(paths)}, so this host's own were used unchecked: if they may differ, pass --symfs, "
+            f"{_first_few(paths)}, so this host's own were used unchecked: if they may differ, pass --symfs, "
             "or record with --buildid-mmap."
         )
-    if paths := [use.path for use in files if batcher.host.is_ambiguous(use.path)]:
+    if paths := [use.path for use in files if host.is_ambiguous(use.path)]:
         advice.append(
-            f"Several files ran as {_some(list(dict.fromkeys(paths)))}, and the recording does not identify "
-            "each, so frames in them may be missing or wrong: record with --buildid-mmap."
+            f"Several files ran as {_first_few(list(dict.fromkeys(paths)))}, and the recording does not "
+            "identify each, so frames in them may be missing or wrong: record with --buildid-mmap."
         )
     return advice
 
 
-def _some(paths: list[str]) -> str:
+def _first_few(paths: list[str]) -> str:
     return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if paths[3:] else "")
 
 
-def _on_cpus(stream: RecordStream, batcher: Batcher) -> list[str]:
+def _advice_on_cpus(stream: RecordStream, batcher: Batcher) -> list[str]:
     if not any(event.user_stack_size for event in stream.events):
         return []
-    if batcher.threads and not batcher.arches:
+    if batcher.threads.in_order and not batcher.threads.arches:
         return [f"pydwfl cannot unwind this recording's CPU ({stream.machine or 'not recorded'})."]
-    return [f"{text[0].upper()}{text[1:]}." for text in filter(None, map(too_old_for, batcher.arches))]
+    return [
+        f"{text[0].upper()}{text[1:]}." for text in filter(None, map(too_old_for, batcher.threads.arches))
+    ]
 
 
-def _on_recording(stream: RecordStream, ends: dict[str, int], selection: Selection) -> list[str]:
+def _advice_on_recording(stream: RecordStream, ends: dict[str, int], selection: Selection) -> list[str]:
     if not ends and selection.is_active:
         events = ", ".join(event.name for event in stream.events)
         return [f"No sample matches the filters. The events are: {events}."]
@@ -151,14 +150,16 @@ def _on_recording(stream: RecordStream, ends: dict[str, int], selection: Selecti
     return []
 
 
-def _cut_outside_files(walker: Walker) -> int:
+def _stacks_cut_in_generated_code(walker: Walker) -> int:
     modules = walker.sites.modules
     return sum(
-        module.native.stacks_cut for module in modules if module.wanted and is_anonymous(module.wanted)
+        module.stacks_cut for module in modules if module.file_request and is_anonymous(module.file_request)
     )
 
 
-def _on_ends(stream: RecordStream, ends: dict[str, int], files: list[FileUse], walker: Walker) -> list[str]:
+def _advice_on_ends(
+    stream: RecordStream, ends: dict[str, int], files: list[FileUse], walker: Walker
+) -> list[str]:
     advice = []
     absent = [use.path for use in files if use.is_absent]
     if set(absent) - arch.KERNEL_PAGES:
@@ -179,20 +180,20 @@ def _on_ends(stream: RecordStream, ends: dict[str, int], files: list[FileUse], w
             advice.append(
                 "Stacks outgrew the most that perf can copy: use frame pointers and --call-graph fp."
             )
-    excused = {
+    needing_newer_libdw = {
         file.name for file in walker.sites.modules if isinstance(file, FileModule) and file.needs_newer_libdw
     }
     cut_in = [use.path for use in files if use.stacks_cut and not use.is_absent]
-    if culprits := [path for path in cut_in if path not in excused]:
+    if without_cfi := [path for path in cut_in if path not in needing_newer_libdw]:
         advice.append(
-            f"Some code has no unwind information ({_some(culprits)}): "
+            f"Some code has no unwind information ({_first_few(without_cfi)}): "
             "build with -fasynchronous-unwind-tables, or provide its debug file."
         )
-    if count := _cut_outside_files(walker):
+    if count := _stacks_cut_in_generated_code(walker):
         advice.append(
             f"{count} of the stacks ended in code generated at run time: only a jitdump says how to unwind "
             "that, or CPython's perf map. If the JIT keeps frame pointers, record with --call-graph fp."
         )
     if "max-stack" in ends:
-        advice.append(f"Stacks were cut at {walker.native.max_depth} frames: raise --max-stack.")
+        advice.append(f"Stacks were cut at {walker.max_stack} frames: raise --max-stack.")
     return advice

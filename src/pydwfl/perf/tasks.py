@@ -21,14 +21,14 @@ class Tasks:
         self._host = host
         self._build_ids = build_ids
         self._jit = jit
-        self.sources = FileRequests()
+        self.file_requests = FileRequests()
         self._mappings: dict[int, Mappings] = {}
         self._names: dict[int, str | None] = {_IDLE_TID: "swapper"}
         self._earlier_parents: dict[int, int] = {}  # of the processes that were already running
 
     def mappings(self, pid: int) -> Mappings:
         if pid not in self._mappings:
-            self._mappings[pid] = Mappings(self.sources)
+            self._mappings[pid] = Mappings(self.file_requests)
         return self._mappings[pid]
 
     def name(self, tid: int) -> str | None:
@@ -37,14 +37,14 @@ class Tasks:
     def map(self, record: Mmap) -> None:
         mappings = self.mappings(record.pid)
         self._host.note(record)
-        wanted = FileRequest(record.path, record.build_id or self._build_id(record), inode=record.inode)
-        if is_jitdump(record.path) or is_anonymous(wanted):
+        request = FileRequest(record.path, record.build_id or self._build_id(record), inode=record.inode)
+        if is_jitdump(record.path) or is_anonymous(request):
             mappings.generated = mappings.generated or self._first_functions(record.pid)
             if is_jitdump(record.path):
                 mappings.generated.add_dump(record.path)
                 return
         end = min(record.start + record.size, LAST_ADDRESS)
-        mappings.map(record.start, end, record.offset, wanted)
+        mappings.map(record.start, end, record.offset, request)
 
     def rename(self, record: Comm) -> None:
         self._names[record.tid] = decode_text(record.name)

@@ -4,9 +4,9 @@ import os
 from typing import Any, TypeAlias
 
 from pydwfl.model import InlinedCall, Location
-from pydwfl.native.untyped import lib
+from pydwfl.native.unwind.sites import SiteKind
 from pydwfl.perf.format.fields import Branch
-from pydwfl.scripting.sample_view import Extent, SampleView
+from pydwfl.scripting.sample_view import SampleView, SymbolDetails
 
 Keys: TypeAlias = dict[str, Any]
 
@@ -18,10 +18,10 @@ _MOST_BRANCH_ENDS = 1 << 17
 
 
 class AddressFields:
-    def __init__(self, closeup: SampleView, prefers_source_names: bool) -> None:
+    def __init__(self, view: SampleView, prefers_source_names: bool) -> None:
         self._prefers_source_names = prefers_source_names
-        self._functions: dict[tuple[object, ...], tuple[str, Extent]] = {}
-        self._closeup = closeup
+        self._functions: dict[tuple[object, ...], tuple[str, SymbolDetails]] = {}
+        self._view = view
         self._entries: dict[bool, dict[int, list[_Entry]]] = {False: {}, True: {}}
         self._branch_ends: dict[tuple[int, int], tuple[str, str]] = {}
 
@@ -32,8 +32,8 @@ class AddressFields:
         """The keys that describe the sampled address; perf leaves out what it does not know."""
         keys: Keys = {}
         if location.module is not None:
-            mapping = None if location.kernel else self._closeup.mapping(pid, address)
-            start, end, offset = mapping[:3] if mapping else (*self._closeup.kernel_range(address), 0)
+            mapping = None if location.kernel else self._view.mapping(pid, address)
+            start, end, offset = mapping[:3] if mapping else (*self._view.kernel_range(address), 0)
             keys = {"dso": _dso(location, pid), "dso_bid": location.build_id or ""}
             keys.update(dso_map_start=start, dso_map_end=end, map_pgoff=offset)
         if location.function is not None:
@@ -58,26 +58,26 @@ class AddressFields:
         if len(self._branch_ends) > _MOST_BRANCH_ENDS:
             self._branch_ends.clear()
         numeric, named = [], []
-        for source, target, mispredicted, predicted, in_transaction, aborted, cycles in branches:
-            source_dso, source_name = self._branch_end(pid, source)
-            target_dso, target_name = self._branch_end(pid, target)
+        for from_ip, to_ip, mispredicted, predicted, in_transaction, aborted, cycles in branches:
+            from_dso, from_name = self._branch_end(pid, from_ip)
+            to_dso, to_name = self._branch_end(pid, to_ip)
             numeric.append(
                 {
-                    "from": source,
-                    "to": target,
+                    "from": from_ip,
+                    "to": to_ip,
                     "mispred": mispredicted,
                     "predicted": predicted,
                     "in_tx": in_transaction,
                     "abort": aborted,
                     "cycles": cycles,
-                    "from_dsoname": source_dso,
-                    "to_dsoname": target_dso,
+                    "from_dsoname": from_dso,
+                    "to_dsoname": to_dso,
                 }
             )
             named.append(
                 {
-                    "from": source_name,
-                    "to": target_name,
+                    "from": from_name,
+                    "to": to_name,
                     "pred": "M" if mispredicted else "P" if predicted else "-",
                     "in_tx": "X" if in_transaction else "-",
                     "abort": "A" if aborted else "-",
@@ -87,15 +87,15 @@ class AddressFields:
 
     def _branch_end(self, pid: int, address: int) -> tuple[str, str]:
         if (pid, address) not in self._branch_ends:
-            location = self._closeup.locate(pid, address)
+            location = self._view.locate(pid, address)
             name = f"{location.function}+{location.offset:#x}" if location.function else _UNKNOWN
             self._branch_ends[pid, address] = _dso(location, pid), name
         return self._branch_ends[pid, address]
 
     def _entries_at(self, pid: int, site: int, with_source: bool) -> list[_Entry]:
-        location, kind = self._closeup.sites.locations[site], self._closeup.sites.kinds[site]
+        location, kind = self._view.sites.locations[site], self._view.sites.kinds[site]
         # perf gives the address that it looked up, which for a recorded chain is the return address itself.
-        is_one_less, past_call = kind == lib.PD_RETURN, kind == lib.PD_RECORDED_RETURN
+        is_one_less, past_call = kind == SiteKind.RETURN, kind == SiteKind.RECORDED_RETURN
         dso = {} if location.module is None else {"dso": _dso(location, pid)}
         if location.function is None or location.offset is None:
             return [({"ip": 0, **dso}, None, is_one_less)]
@@ -103,13 +103,13 @@ class AddressFields:
         key = location.module, location.build_id, location.symbol, start, with_source
         if key not in self._functions:
             prefers_source = with_source and self._prefers_source_names and location.file is not None
-            source_name = self._closeup.source_name(site) if prefers_source else None
-            self._functions[key] = source_name or location.function, self._closeup.extent(pid, site)
-        host, (size, binding) = self._functions[key]
+            source_name = self._view.source_name(site) if prefers_source else None
+            self._functions[key] = source_name or location.function, self._view.symbol_details(pid, site)
+        outer_name, (size, binding) = self._functions[key]
         entries: list[_Entry] = []
         calls: list[InlinedCall | Location] = [*location.inlined, location] if with_source else [location]
         for call in calls:
-            name = host if call is location else call.function or "??"
+            name = outer_name if call is location else call.function or "??"
             symbol = {"start": start, "end": start + size, "binding": binding, "name": name}
             entry: Keys = {"ip": 0, "sym": None, "sym_off": location.offset + past_call}
             if with_source and call.file:

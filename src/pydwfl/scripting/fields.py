@@ -5,32 +5,33 @@ import sys
 from typing import Any
 
 from pydwfl import arch
-from pydwfl.native.untyped import lib
+from pydwfl.native.records.constants import MISC_CPUMODE_MASK, READ_TIME_ENABLED, READ_TIME_RUNNING
+from pydwfl.native.records.layout import Field
 from pydwfl.perf.format.events import Event
 from pydwfl.perf.format.fields import CounterReading, SampledRegisters, sample_fields
-from pydwfl.perf.format.records import MODE_MASK, STRUCT_PREFIX
+from pydwfl.perf.format.records import STRUCT_PREFIX
 from pydwfl.perf.format.stream import RecordStream
 from pydwfl.scripting import data_source
 from pydwfl.scripting.addresses import Keys
 
 _NO_ID, _NO_CPU = (1 << 64) - 1, (1 << 32) - 1
-_READ_TIMES = {"time_enabled": 1, "time_running": 2}
+_READ_TIMES = {"time_enabled": READ_TIME_ENABLED, "time_running": READ_TIME_RUNNING}
 _ATTR_LAYOUT, _ATTR_FLAGS = "IIQQQQQIIQQQQIiQIHHIIQ", 6
 
-# The fields at fixed places at the start of a record, in order: their keys and their layout.
+# The fields at fixed offsets at the start of a record, in order: their keys and their layout.
 _LEADING = {
-    lib.PD_FIELD_IDENTIFIER: ("id", "Q"),
-    lib.PD_FIELD_IP: ("ip", "Q"),
-    lib.PD_FIELD_TID: ("pid tid", "ii"),
-    lib.PD_FIELD_TIME: ("time", "Q"),
-    lib.PD_FIELD_ADDR: ("addr", "Q"),
-    lib.PD_FIELD_ID: ("id", "Q"),
-    lib.PD_FIELD_STREAM_ID: ("stream_id", "Q"),
-    lib.PD_FIELD_CPU: ("cpu", "I4x"),
-    lib.PD_FIELD_PERIOD: ("period", "Q"),
+    Field.IDENTIFIER: ("id", "Q"),
+    Field.IP: ("ip", "Q"),
+    Field.TID: ("pid tid", "ii"),
+    Field.TIME: ("time", "Q"),
+    Field.ADDR: ("addr", "Q"),
+    Field.ID: ("id", "Q"),
+    Field.STREAM_ID: ("stream_id", "Q"),
+    Field.CPU: ("cpu", "I4x"),
+    Field.PERIOD: ("period", "Q"),
 }
-# With no others than these, as under `-g` and `--call-graph dwarf`, the data source is the last word.
-_USUAL = (*_LEADING, lib.PD_FIELD_CALLCHAIN, lib.PD_FIELD_REGS_USER, lib.PD_FIELD_STACK_USER)
+# The fields of `-g` and `--call-graph dwarf`. If the data source is the only other, it ends the record.
+_USUAL = (*_LEADING, Field.CALLCHAIN, Field.REGS_USER, Field.STACK_USER)
 
 
 class EventFields:
@@ -43,8 +44,8 @@ class EventFields:
         layout = "4xH2x" + "".join(layout for _, layout in leading)
         self._leading = struct.Struct(STRUCT_PREFIX[event.byte_order] + layout)
         others = event.sample_type & ~sum(1 << field for field in _USUAL)
-        self._ends_with_source = others == 1 << lib.PD_FIELD_DATA_SRC
-        self.has_unusual = bool(others) and not self._ends_with_source
+        self._ends_with_data_source = others == 1 << Field.DATA_SRC
+        self.has_unusual = bool(others) and not self._ends_with_data_source
         self._defaults: Keys = {
             "id": _NO_ID,
             "stream_id": _NO_ID,
@@ -61,28 +62,28 @@ class EventFields:
             "weight": 0,
             "ins_lat": 0,
             "transaction": 0,
-            **_source_keys(data_source.NOT_AVAILABLE),
+            **_data_source_keys(data_source.NOT_AVAILABLE),
         }
 
     def sample(self, record: bytes) -> Keys:
         """`param_dict["sample"]`, as far as the usual fields go."""
         sample = self._defaults.copy()
         sample.update(zip(self._leading_keys, self._leading.unpack_from(record)))  # noqa: B905 (the keyword is slow)
-        sample["cpumode"] &= MODE_MASK
+        sample["cpumode"] &= MISC_CPUMODE_MASK
         sample["values"] = [(0, 0, 0)]
-        if self._ends_with_source:
+        if self._ends_with_data_source:
             sample["datasrc"] = word = int.from_bytes(record[-8:], self.event.byte_order)
             sample["datasrc_decode"] = data_source.describe(word)
         return sample
 
     def add_unusual(self, parameters: Keys, record: bytes) -> dict[str, Any]:
-        """Fills in what the other fields say, and gives them all."""
+        """Fills in what the other fields say, and returns them all."""
         fields, sample = sample_fields(record, self.event, self.event.byte_order), parameters["sample"]
         sample |= {key: fields[key] for key in ("phys_addr", "weight", "transaction") if key in fields}
         if "weight_struct" in fields:
             sample["weight"], sample["ins_lat"], _ = fields["weight_struct"]
         if "data_src" in fields:
-            sample |= _source_keys(fields["data_src"])
+            sample |= _data_source_keys(fields["data_src"])
         if "read" in fields:
             sample |= _counter_keys(fields["read"])
         parameters["raw_buf"] = fields.get("raw", b"")
@@ -99,7 +100,7 @@ class EventFields:
         return "".join(f"{names.get(i, 'unknown'):>5}:{value:#x} " for i, value in registers.values.items())
 
 
-def _source_keys(word: int) -> Keys:
+def _data_source_keys(word: int) -> Keys:
     return {"datasrc": word, "datasrc_decode": data_source.describe(word)}
 
 

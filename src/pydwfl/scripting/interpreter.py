@@ -1,4 +1,4 @@
-"""The state of the interpreter that a script finds under perf, and its undoing."""
+"""Sets up the interpreter as a script finds it under perf, and restores it afterwards."""
 
 import os
 import sys
@@ -37,7 +37,7 @@ def restored_afterwards(path: str) -> Iterator[None]:
         finally:
             added = set(map(os.path.realpath, sys.path)) - installed
             new = sys.modules.keys() - modules.keys()
-            own = {name for name in new if "." not in name and _is_scripts(sys.modules[name], added)}
+            own = {name for name in new if "." not in name and _belongs_to_script(sys.modules[name], added)}
             for name in new:
                 if name.partition(".")[0] in own:
                     del sys.modules[name]
@@ -48,10 +48,10 @@ def restored_afterwards(path: str) -> Iterator[None]:
             os.environ.update(environment)
 
 
-def _is_scripts(module: ModuleType, folders: set[str]) -> bool:
+def _belongs_to_script(module: ModuleType, folders: set[str]) -> bool:
     """Whether a top-level module was made by hand, or found in one of the folders."""
     spec = getattr(module, "__spec__", None)
     if spec is None:
         return True
-    places = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
-    return any(os.path.realpath(os.path.dirname(place)) in folders for place in places)
+    paths = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
+    return any(os.path.realpath(os.path.dirname(path)) in folders for path in paths)

@@ -4,22 +4,21 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pydwfl.native.untyped import lib
-from pydwfl.perf.format.events import TRACEPOINT
-from pydwfl.perf.format.records import GUEST_MODES
+from pydwfl.native.records.constants import MISC_GUEST_MODES
+from pydwfl.native.records.layout import Field
+from pydwfl.perf.format.events import INHERIT, TRACEPOINT
 from pydwfl.perf.recording import Recording
 from pydwfl.scripting.addresses import AddressFields, Keys
 from pydwfl.scripting.fields import EventFields
-from pydwfl.scripting.sample_view import RawSample, SampleView
+from pydwfl.scripting.sample_view import SampleView
 from pydwfl.tables import Memo
 
-# From this version on, perf finds inlined calls in recorded chains too, and names their hosts by symbol.
+# From this version on, perf finds inlined calls in recorded chains too, and names their callers by symbol.
 _MODERN_PERF = 7
-_INHERIT = 1  # a bit among an attr's flags
 _MOST_TEMPLATES = 1 << 16
 
 
-class _Source(NamedTuple):
+class _EventFormat(NamedTuple):
     """How the samples of one event are shown."""
 
     fields: EventFields
@@ -36,51 +35,50 @@ class Parameters:
         """perf gives these to other handlers than `process_event`."""
         self._stream = recording.stream
         self._is_modern = self._stream.is_by_perf_since(_MODERN_PERF)
-        self._closeup = SampleView(recording.batcher)
-        self._places = AddressFields(self._closeup, prefers_source_names=not self._is_modern)
-        self._sources = Memo(self._source)
+        self._view = SampleView(recording.batcher)
+        self._addresses = AddressFields(self._view, prefers_source_names=not self._is_modern)
+        self._formats = Memo(self._format)
         self._templates: dict[tuple[int, int, int], Keys] = {}
         self._counts: dict[tuple[int, int | None], int] = {}
-        if not any(self._sources[index].has_inlined_calls for index in range(len(self._stream.events))):
-            self._closeup.leave_out_source()
+        if not any(self._formats[index].has_inlined_calls for index in range(len(self._stream.events))):
+            self._view.leave_out_source()
 
     def __iter__(self) -> Iterator[Keys]:
-        threads = self._closeup.threads
-        for shot in self._closeup.samples():
-            if shot is None:
+        view = self._view
+        for is_sample in view.samples():
+            if not is_sample:
                 self._templates.clear()
-                self._places.forget_mappings()
+                self._addresses.forget_mappings()
                 continue
-            source = self._sources[threads[shot[0]].event_index]
-            if source.has_counters:
-                yield from self._for_each_counter(source, shot)
-            elif source.fields.event.type == TRACEPOINT:
-                self.tracepoint_samples[source.fields.event.name] += 1
+            shown = self._formats[view.threads[view.thread].event_index]
+            if shown.has_counters:
+                yield from self._for_each_counter(shown)
+            elif shown.fields.event.type == TRACEPOINT:
+                self.tracepoint_samples[shown.fields.event.name] += 1
             else:
-                yield self._parameters(source, shot)
+                yield self._parameters(shown)
 
     def source_line(self) -> tuple[str | None, int]:
-        sample = self._closeup.native.sample
+        sample = self._view.parsed
         if not sample.has_ip:
             return None, 0
-        location = self._closeup.locate(sample.pid, sample.ip, with_line=True)
+        location = self._view.locate(sample.pid, sample.ip, with_line=True)
         return location.file, location.line or 0
 
-    def _source(self, index: int) -> _Source:
+    def _format(self, index: int) -> _EventFormat:
         event = self._stream.events[index]
-        is_unwound = event.has_field(lib.PD_FIELD_STACK_USER)
-        has_chain = is_unwound or event.has_field(lib.PD_FIELD_CALLCHAIN) or event.layout.is_off_cpu
+        is_unwound = event.has_field(Field.STACK_USER)
+        has_chain = is_unwound or event.has_field(Field.CALLCHAIN) or event.layout.is_off_cpu
         inlines = is_unwound or (has_chain and self._is_modern)
-        return _Source(
-            EventFields(event, self._stream), has_chain, inlines, event.has_field(lib.PD_FIELD_READ)
-        )
+        return _EventFormat(EventFields(event, self._stream), has_chain, inlines, event.has_field(Field.READ))
 
-    def _parameters(self, source: _Source, shot: RawSample) -> Keys:
-        fields, has_chain, has_inlined_calls, _ = source
-        thread, sites, pcs, record = shot
+    def _parameters(self, shown: _EventFormat) -> Keys:
+        fields, has_chain, has_inlined_calls, _ = shown
+        view = self._view
+        thread, sites, pcs, record = view.thread, view.site_numbers, view.pcs, view.record
         sample = fields.sample(record)
-        if fields.has_unusual:  # an off-CPU sample, for one, stands for another task than its record names
-            parsed = self._closeup.native.sample
+        if fields.has_unusual:  # an off-CPU sample, for example, is about another task than its record names
+            parsed = view.parsed
             sample.update(pid=parsed.pid, tid=parsed.tid, ip=parsed.ip, period=parsed.period)
         pid, address = sample["pid"], sample["ip"]
         # With precise events the stack starts a little after the sampled instruction.
@@ -89,43 +87,42 @@ class Parameters:
         parameters = template.copy()
         parameters["sample"] = sample
         parameters["callchain"] = (
-            self._places.callchain(pid, sites, pcs, has_inlined_calls) if has_chain else []
+            self._addresses.callchain(pid, sites, pcs, has_inlined_calls) if has_chain else []
         )
         parameters["brstack"], parameters["brstacksym"] = [], []
         if fields.has_unusual and (branches := fields.add_unusual(parameters, record).get("branch_stack")):
-            parameters |= self._places.branches(pid, branches)
+            parameters |= self._addresses.branches(pid, branches)
         return parameters
 
     def _add_template(self, thread: int, site: int, sample: Keys) -> Keys:
         """What the samples of one thread and event at one address share, with the keys in perf's order."""
-        comm, _, _, name, index, _ = self._closeup.threads[thread]
-        template = {"ev_name": name, "attr": self._sources[index].fields.attr, "sample": None, "raw_buf": b""}
-        template["comm"] = f":{sample['tid']}" if comm is None else comm
+        context = self._view.threads[thread]
+        attr = self._formats[context.event_index].fields.attr
+        template = {"ev_name": context.event, "attr": attr, "sample": None, "raw_buf": b""}
+        template["comm"] = f":{sample['tid']}" if context.comm is None else context.comm
         pid, address = sample["pid"], sample["ip"]
-        if sample["cpumode"] not in GUEST_MODES:
-            location = (
-                self._closeup.sites.locations[site] if site >= 0 else self._closeup.locate(pid, address)
-            )
-            template |= self._places.sampled(pid, address, location)
+        if sample["cpumode"] not in MISC_GUEST_MODES:
+            location = self._view.sites.locations[site] if site >= 0 else self._view.locate(pid, address)
+            template |= self._addresses.sampled(pid, address, location)
         template.update(callchain=None, brstack=None, brstacksym=None, iregs="", uregs="")
         if len(self._templates) == _MOST_TEMPLATES:
             self._templates.clear()
         self._templates[thread, address, site] = template
         return template
 
-    def _for_each_counter(self, source: _Source, shot: RawSample) -> Iterator[Keys]:
+    def _for_each_counter(self, shown: _EventFormat) -> Iterator[Keys]:
         """perf makes a sample of each counter that has moved, with the difference as its period."""
-        leader, events = source.fields.event, self._stream.events
-        read = self._parameters(source, shot)["sample"]
-        thread = read["tid"] if leader.has_flag(_INHERIT) else None
+        leader, events = shown.fields.event, self._stream.events
+        read = self._parameters(shown)["sample"]
+        thread = read["tid"] if leader.has_flag(INHERIT) else None
         for identifier, count, _ in read["values"]:
             index = next((n for n, e in enumerate(events) if identifier in e.ids), events.index(leader))
             period = (count - self._counts.get((identifier, thread), 0)) % (1 << 64)
             self._counts[identifier, thread] = count
-            member = self._sources[index].fields
+            member = self._formats[index].fields
             if member.event.type == TRACEPOINT:
                 self.tracepoint_samples[member.event.name] += 1
             elif period:
-                parameters = self._parameters(source, shot)
+                parameters = self._parameters(shown)
                 parameters["sample"].update(id=identifier, period=period)
                 yield parameters | {"ev_name": member.event.name, "attr": member.attr}

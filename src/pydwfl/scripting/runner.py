@@ -43,7 +43,7 @@ class Script:
             warn(f"{name}: {count} left out, since perf gives no tracepoint samples to process_event")
 
     def flush_files(self) -> None:
-        """Scripts count on the end of the process for this."""
+        """Scripts leave files open, and count on the end of the process to flush them."""
         for value in list(self._names.values()):
             if isinstance(value, io.IOBase) and not value.closed:
                 value.flush()
@@ -88,7 +88,7 @@ def _compile(path: str) -> CodeType:
 
 
 def _call(function: Callable[..., object], *arguments: object) -> None:
-    """The one way into a script's code, by which `is_from_script` knows its exceptions."""
+    """All calls into a script go through here, so that `is_from_script` can recognise its exceptions."""
     function(*arguments)
 
 

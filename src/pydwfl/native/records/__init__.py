@@ -1,1 +1,1 @@
-"""A perf.data's records in time order, and the loop over its samples."""
+"""Reading a perf.data's records in time order, and the loop that turns its samples into stacks."""

@@ -1,11 +1,11 @@
 #include "records/batcher.h"
 
 #include "common/internal/prefetch.h"
+#include "records/constants.h"
 
 enum { NEXT_RECORD, UNMAP_DATA, BEGIN_SAMPLE, WALK };
 enum { GO_ON = -1 };
-enum { MMAP = 1, LOST = 2, COMM = 3, FORK = 7, SAMPLE = 9, MMAP2 = 10, LOST_SAMPLES = 13, KSYMBOL = 17 };
-enum { CPU_MODE_MASK = 7, USER_MODE = 2, MMAP_DATA = 0x2000 };
+enum { SPACE_ONLY_ABI = 255 }; /* no sample has it, so it keys the contexts that hold only an address space */
 enum { MMAP_PID = 8, MMAP_START = 16, MMAP_SIZE = 24, MMAP_OFFSET = 32 };
 enum { BATCH_FRAMES = 1 << 17 };
 enum { SAMPLE_BYTES_SOON_READ = 1024 }; /* its fields and its innermost frames */
@@ -21,10 +21,12 @@ static uint64_t field(const pd_batcher *batcher, size_t offset, size_t size)
 /* Points `batcher->thread` at the thread context with this key. False if Python must first fill it. */
 static bool find_thread_context(pd_batcher *batcher, int32_t pid, int32_t tid, uint32_t event, uint32_t abi)
 {
-    pd_thread_context *thread = batcher->thread = &batcher->threads[((uint32_t)tid + 101 * event + 331 * abi) % PD_THREAD_CONTEXTS];
-    if (thread->epoch == batcher->epoch && thread->pid == pid && thread->tid == tid && thread->event == event && thread->abi == abi)
+    uint32_t slot = ((uint32_t)tid + 101 * event + 331 * abi) % PD_THREAD_CONTEXTS;
+    pd_thread_context *thread = batcher->thread = &batcher->threads[slot];
+    if (thread->epoch == batcher->epoch && thread->pid == pid && thread->tid == tid && thread->event == event &&
+        thread->abi == abi)
         return true;
-    *thread = (pd_thread_context){.pid = pid, .tid = tid, .event = event, .abi = abi};
+    *thread = (pd_thread_context){.pid = pid, .tid = tid, .event = event, .abi = abi, .epoch = batcher->epoch};
     return false;
 }
 
@@ -35,12 +37,12 @@ void pd_batcher_forget_task(pd_batcher *batcher, int32_t pid, int32_t tid)
             thread->epoch = 0;
 }
 
-/* Most mappings of a dwarf recording are data. All that matters of those is the code they replace. */
+/* Most mappings of a dwarf recording are data. Those matter only where they replace code. */
 static int unmap_data(pd_batcher *batcher)
 {
     int32_t pid = (int32_t)field(batcher, MMAP_PID, 4);
-    if (!find_thread_context(batcher, pid, pid, 0, PD_MAPPINGS_ONLY))
-        return PD_FILL_THREAD_CONTEXT;
+    if (!find_thread_context(batcher, pid, pid, 0, SPACE_ONLY_ABI))
+        return PD_FILL_SPACE;
     uint64_t start = field(batcher, MMAP_START, 8);
     batcher->phase = NEXT_RECORD;
     if (!pd_space_unmap(batcher->thread->target.space, start, start + field(batcher, MMAP_SIZE, 8)))
@@ -66,13 +68,19 @@ static bool add_group(pd_batcher *batcher)
     return pd_totals_add_group(batcher->totals, batcher->group, count, batcher->walk->frames.sites);
 }
 
+static bool maps_user_data(const pd_record *record)
+{
+    bool is_user = (record->misc & PD_MISC_CPUMODE_MASK) == PD_MISC_USER;
+    return is_user && record->misc & PD_MISC_MMAP_DATA && record->size >= MMAP_OFFSET;
+}
+
 static int next_record(pd_batcher *batcher)
 {
     pd_record *record = &batcher->record;
     if (!pd_records_next(batcher->records, record))
         return add_group(batcher) ? PD_DONE : PD_NO_MEMORY;
     switch (record->type) {
-    case SAMPLE:
+    case PD_RECORD_SAMPLE:
         if (!pd_records_parse_sample(batcher->records, record, &batcher->sample) || !is_in_time(batcher))
             return GO_ON;
         /* The next samples are likely to be of the same size. */
@@ -80,17 +88,17 @@ static int next_record(pd_batcher *batcher)
         prefetch(record->data, 2 * record->size - CACHE_LINE, 2 * CACHE_LINE);
         batcher->phase = BEGIN_SAMPLE;
         return batcher->sample.time >= batcher->deadline ? PD_MEET_DEADLINE : GO_ON;
-    case MMAP:
-    case MMAP2:
-        if (!(record->misc & MMAP_DATA) || (record->misc & CPU_MODE_MASK) != USER_MODE || record->size < MMAP_OFFSET)
+    case PD_RECORD_MMAP:
+    case PD_RECORD_MMAP2:
+        if (!maps_user_data(record))
             return PD_TAKE_RECORD;
         batcher->phase = UNMAP_DATA;
         return GO_ON;
-    case LOST:
-    case COMM:
-    case FORK:
-    case LOST_SAMPLES:
-    case KSYMBOL:
+    case PD_RECORD_LOST:
+    case PD_RECORD_COMM:
+    case PD_RECORD_FORK:
+    case PD_RECORD_LOST_SAMPLES:
+    case PD_RECORD_KSYMBOL:
         return PD_TAKE_RECORD;
     default:
         return batcher->every_record ? PD_TAKE_RECORD : GO_ON;

@@ -4,50 +4,50 @@
 #include "totals/totals.h"
 #include "unwind/walk.h"
 
-/* In addition to those of a walk, whose PD_DONE here means that the stream must advance. */
+/* What the loop asks of Python, besides a walk's requests. PD_DONE here means that the stream must advance. */
 typedef enum {
     PD_TAKE_BATCH = 16,
-    PD_TAKE_RECORD, /* `record` is Python's to handle */
-    PD_MEET_DEADLINE,
-    PD_FILL_THREAD_CONTEXT,   /* fill in `thread`, whose key is set */
+    PD_TAKE_RECORD,         /* `record` is Python's to handle */
+    PD_MEET_DEADLINE,       /* `sample` is at or after `deadline` */
+    PD_FILL_THREAD_CONTEXT, /* fill in the rest of `thread`, whose key is set */
+    PD_FILL_SPACE,          /* fill in only the address space of `thread`'s process */
 } pd_batcher_request;
 
 enum { PD_BATCH_ROWS = 8192, PD_THREAD_CONTEXTS = 1024, PD_ENDS = 10 };
 
 /* All that the samples of one thread, event and register ABI share, until its task next changes. */
 typedef struct {
+    /* The key: */
     int32_t pid, tid;
-    uint32_t event, abi; /* an `abi` of PD_MAPPINGS_ONLY asks only for the process's `space` */
+    uint32_t event, abi;
     uint64_t epoch;
 
+    /* Filled in by Python: */
     uint32_t number;
     bool is_selected;
     pd_target target;
     const pd_translator *translator; /* null if the registers are of no use */
 } pd_thread_context;
 
-enum { PD_MAPPINGS_ONLY = 255 };
-
-/* Python unpacks these with the format in pydwfl.perf.batch. */
+/* A sample. Its frames are the walk's, from `first_frame` up to `end_frame`. */
 typedef struct {
     uint64_t time, period;
-    uint32_t thread;
-    int32_t cpu;
+    uint32_t thread; /* the number of its thread context */
+    int32_t cpu;     /* -1 if unknown */
     uint32_t first_frame, end_frame;
     uint8_t end;
     bool has_time;
-    uint8_t padding[6];
 } pd_row;
 
 typedef struct {
     pd_records *records;
     pd_walk *walk;
-    pd_totals *totals; /* if set, samples go here, under the context thread * PD_ENDS + end, and make no rows */
+    pd_totals *totals; /* if set, samples are added here, under thread * PD_ENDS + end, and make no rows */
     bool big_endian;
     bool every_record; /* stop after each sample, and at each other record */
     const pd_range *times; /* inclusive; a sample must lie in one of them, if there are any */
     uint32_t time_count;
-    uint64_t epoch;    /* raised to have every thread context filled anew */
+    uint64_t epoch;    /* raising it invalidates every thread context */
     uint64_t deadline; /* Python has something to do before a sample at or after this time */
 
     pd_record record;
@@ -57,14 +57,14 @@ typedef struct {
 
     uint32_t row_count;
     pd_row rows[PD_BATCH_ROWS];
-    pd_thread_context threads[PD_THREAD_CONTEXTS];
+    pd_thread_context threads[PD_THREAD_CONTEXTS]; /* a direct-mapped cache */
     uint32_t group_size;
     pd_total group[PD_LARGEST_GROUP]; /* samples on their way to `totals` */
     uint64_t samples_by_end[PD_ENDS];
 } pd_batcher;
 
-/* Has the thread contexts of one process, and of one thread id, filled anew. */
+/* Invalidates the thread contexts of one process, and those of one thread id. */
 void pd_batcher_forget_task(pd_batcher *batcher, int32_t pid, int32_t tid);
 
-/* Gives a pd_request or a pd_batcher_request. */
+/* Returns a pd_request or a pd_batcher_request. */
 int pd_batcher_run(pd_batcher *batcher);

@@ -1,4 +1,4 @@
-/* Memory that holds records while they wait for their turn. */
+/* Memory that holds records until they are taken in time order. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

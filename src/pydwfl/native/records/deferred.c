@@ -72,7 +72,7 @@ void pd_forget_deferred_chain(pd_records *records, const pd_record *record)
 
 bool pd_awaits_deferred_chain(const pd_records *records, const pd_record *record)
 {
-    if (record->type != RECORD_SAMPLE || record->event >= records->event_count)
+    if (record->type != PD_RECORD_SAMPLE || record->event >= records->event_count)
         return false;
     const pd_layout *layout = &records->layouts[record->event];
     pd_fields fields;
@@ -82,7 +82,7 @@ bool pd_awaits_deferred_chain(const pd_records *records, const pd_record *record
     /* Such a chain is a count, the kernel's addresses, the marker and the cookie. */
     const uint8_t *end = record->data + fields.end[PD_FIELD_CALLCHAIN];
     if (fields.end[PD_FIELD_CALLCHAIN] - fields.start[PD_FIELD_CALLCHAIN] < 3 * WORD ||
-        load64(end - 2 * WORD, records->swapped) != CONTEXT_DEFERRED)
+        load64(end - 2 * WORD, records->swapped) != CONTEXT(DEFERRED))
         return false;
     int32_t tid = -1;
     if (layout->sample_type & FIELD(TID))

@@ -49,7 +49,7 @@ static bool read_word(const pd_records *records, const pd_record *record, uint32
 {
     if (HEADER_SIZE + position + WORD > record->size)
         return false;
-    uint32_t at = record->type == RECORD_SAMPLE ? HEADER_SIZE + position : record->size - position - WORD;
+    uint32_t at = record->type == PD_RECORD_SAMPLE ? HEADER_SIZE + position : record->size - position - WORD;
     *word = load64(record->data + at, records->swapped);
     return true;
 }
@@ -60,7 +60,7 @@ static uint32_t find_event(const pd_records *records, const pd_record *record)
         return records->event_count ? 0 : UNKNOWN_EVENT;
     /* All the events of a file keep their ids in the same place. */
     uint64_t fields = records->layouts[0].sample_type;
-    bool is_sample = record->type == RECORD_SAMPLE;
+    bool is_sample = record->type == PD_RECORD_SAMPLE;
     if (!(fields & (FIELD(ID) | FIELD(IDENTIFIER))) || !(is_sample || records->layouts[0].sample_id_all))
         return 0;
     uint64_t between =
@@ -76,7 +76,7 @@ static uint32_t find_event(const pd_records *records, const pd_record *record)
 
 time_kind pd_identify_record(const pd_records *records, pd_record *record)
 {
-    bool is_sample = record->type == RECORD_SAMPLE;
+    bool is_sample = record->type == PD_RECORD_SAMPLE;
     record->event = find_event(records, record);
     if (record->event == UNKNOWN_EVENT && !is_sample)
         record->event = 0; /* a mapping is worth having whoever reported it */

@@ -2,7 +2,7 @@
 
 #include "records/internal/format.h"
 
-enum { READ_TIMES = 1 << 0 | 1 << 1, READ_ID_AND_LOST = 1 << 2 | 1 << 4, READ_GROUP = 1 << 3 };
+enum { READ_TIMES = PD_READ_TIME_ENABLED | PD_READ_TIME_RUNNING, READ_ID_AND_LOST = PD_READ_ID | PD_READ_LOST };
 
 #define TOO_LONG UINT64_MAX
 
@@ -25,7 +25,7 @@ static uint64_t array_size(uint32_t fixed, uint64_t count, uint32_t each)
 static uint64_t read_values_size(uint64_t format, uint64_t count)
 {
     uint32_t shared = words_for(format & READ_TIMES), each = WORD + words_for(format & READ_ID_AND_LOST);
-    return format & READ_GROUP ? array_size(WORD + shared, count, each) : shared + each;
+    return format & PD_READ_GROUP ? array_size(WORD + shared, count, each) : shared + each;
 }
 
 static uint64_t field_size(const pd_layout *layout, bool swapped, pd_field field, const uint8_t *at, uint32_t left)
@@ -41,8 +41,8 @@ static uint64_t field_size(const pd_layout *layout, bool swapped, pd_field field
     case PD_FIELD_CALLCHAIN:
         return array_size(WORD, first, WORD);
     case PD_FIELD_BRANCH_STACK:
-        return array_size(WORD + words_for(layout->branch_sample_type & BRANCH_HW_INDEX), first,
-                          BRANCH_SIZE + words_for(layout->branch_sample_type & BRANCH_COUNTERS));
+        return array_size(WORD + words_for(layout->branch_sample_type & PD_BRANCH_HW_INDEX), first,
+                          BRANCH_SIZE + words_for(layout->branch_sample_type & PD_BRANCH_COUNTERS));
     case PD_FIELD_REGS_USER:
         return first ? WORD + words_for(layout->user_register_mask) : WORD;
     case PD_FIELD_REGS_INTR:

@@ -6,7 +6,7 @@
 #include "records/internal/state.h"
 
 /* A deferred chain may never come, so its sample holds up the queue for only this much input. */
-enum { DEFERRED_CHAIN_PATIENCE = 32 << 20 };
+enum { DEFERRED_CHAIN_WAIT = 32 << 20 };
 
 pd_records *pd_records_new(bool swapped, bool from_simpleperf)
 {
@@ -94,7 +94,7 @@ static bool peek(const pd_records *records, pd_record *record)
     record->time = run->time;
     record->offset = run->offset;
     return records->finished || !pd_awaits_deferred_chain(records, record) ||
-           records->progress.scanned_bytes - run->sequence > DEFERRED_CHAIN_PATIENCE;
+           records->progress.scanned_bytes - run->sequence > DEFERRED_CHAIN_WAIT;
 }
 
 static void drop_first_record(pd_records *records, uint32_t size)
@@ -129,7 +129,7 @@ bool pd_records_next(pd_records *records, pd_record *record)
     if (!*allowance || !peek(records, record))
         return false;
     *allowance -= *allowance < record->size ? *allowance : record->size;
-    if (record->type == RECORD_CALLCHAIN_DEFERRED)
+    if (record->type == PD_RECORD_CALLCHAIN_DEFERRED)
         pd_forget_deferred_chain(records, record);
     drop_first_record(records, record->size);
     return true;

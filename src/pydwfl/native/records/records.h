@@ -15,7 +15,7 @@ typedef struct {
     uint32_t type;
     uint32_t event; /* the index of the event it belongs to */
     uint16_t misc;
-    uint64_t time;   /* its place in the order, which is its own time if it has one */
+    uint64_t time;   /* what it is sorted by: its own time, if it has one */
     uint64_t offset; /* in the input; of the compressed record, if it came in one */
 } pd_record;
 
@@ -39,7 +39,7 @@ typedef struct {
     uint64_t stack_size;
 } pd_sample;
 
-/* Takes the next record whose turn has come. False when the stream must advance first. */
+/* Takes the next record, once no earlier one can still arrive. False when the stream must advance first. */
 bool pd_records_next(pd_records *records, pd_record *record);
 
 /* False if the sample is malformed; the stream then reports the damage. */
@@ -59,7 +59,7 @@ typedef struct {
     pd_buffer *buffer;
     uint64_t position, end;
     uint64_t offset;     /* of `position` in the input */
-    bool was_compressed; /* so `offset` stands still */
+    bool was_compressed; /* if so, `offset` stays that of the compressed record */
     uint32_t type, size; /* of the record at which the scan stopped, as far as known */
 } pd_scan;
 
@@ -83,8 +83,8 @@ bool pd_records_add_ids(pd_records *records, uint32_t event, const uint64_t *ids
 
 pd_scan_stop pd_records_scan(pd_records *records, pd_scan *scan, uint64_t budget);
 
-/* Says that the input has ended, so that every queued record's turn comes. */
+/* Says that the input has ended, so that every queued record is ready. */
 void pd_records_finish(pd_records *records);
 
-/* Whether some record's turn has come. */
+/* Whether the earliest record can be taken. */
 bool pd_records_ready(pd_records *records);

@@ -1,7 +1,6 @@
 /* Reads from a sample what unwinding needs. */
 #include "records/internal/state.h"
 
-enum { MODE_MASK = 7, MODE_KERNEL = 1, MODE_HYPERVISOR = 3, MODE_GUEST_KERNEL = 4, MODE_GUEST_USER = 5 };
 enum { WIDEST_REGISTER_ABI = 2 };
 
 typedef struct {
@@ -49,18 +48,18 @@ static void read_scalars(const parser *p)
     sample->period = at ? word_at(p, at) : p->layout->period;
 }
 
-/* Sorts addresses into the kernel's and the user's. Gives the cookie's place if the rest was deferred. */
+/* Sorts addresses into the kernel's and the user's. Returns a pointer to the cookie if the rest was deferred. */
 static const uint8_t *add_addresses(const parser *p, const uint8_t *at, uint64_t count, uint64_t context)
 {
     for (; count; count--, at += WORD) {
         uint64_t address = word_at(p, at);
-        if (address >= LOWEST_CONTEXT && context != CONTEXT_DEFERRED)
+        if (address >= CONTEXT(LOWEST) && context != CONTEXT(DEFERRED))
             context = address;
-        else if (context == CONTEXT_KERNEL)
+        else if (context == CONTEXT(KERNEL))
             p->records->kernel_chain[p->sample->kernel_depth++] = address;
-        else if (context == CONTEXT_USER)
+        else if (context == CONTEXT(USER))
             p->records->user_chain[p->sample->user_depth++] = address;
-        else if (context == CONTEXT_DEFERRED)
+        else if (context == CONTEXT(DEFERRED))
             return at;
     }
     return NULL;
@@ -69,12 +68,12 @@ static const uint8_t *add_addresses(const parser *p, const uint8_t *at, uint64_t
 static void read_chain(const parser *p, const uint8_t *at)
 {
     const pd_sample *sample = p->sample;
-    uint64_t context = sample->in_guest ? CONTEXT_GUEST : sample->in_kernel ? CONTEXT_KERNEL : CONTEXT_USER;
+    uint64_t context = sample->in_guest ? CONTEXT(GUEST) : sample->in_kernel ? CONTEXT(KERNEL) : CONTEXT(USER);
     const uint8_t *cookie = add_addresses(p, at + WORD, word_at(p, at), context);
     const deferred_chain *rest =
         cookie ? pd_find_deferred_chain(p->records, sample->tid, word_at(p, cookie)) : NULL;
     if (rest)
-        add_addresses(p, rest->addresses, rest->depth, CONTEXT_USER);
+        add_addresses(p, rest->addresses, rest->depth, CONTEXT(USER));
     if (p->layout->callers_are_one_less)
         for (uint32_t i = 1; i < sample->user_depth; i++)
             p->records->user_chain[i]++;
@@ -86,7 +85,7 @@ static void read_branch_call_stack(const parser *p, const uint8_t *at)
     pd_sample *sample = p->sample;
     uint64_t *chain = p->records->user_chain;
     uint64_t count = word_at(p, at);
-    const uint8_t *branch = at + WORD + words_for(p->layout->branch_sample_type & BRANCH_HW_INDEX);
+    const uint8_t *branch = at + WORD + words_for(p->layout->branch_sample_type & PD_BRANCH_HW_INDEX);
     if (!sample->user_depth) {
         if (sample->has_ip && !sample->in_kernel)
             chain[0] = sample->ip;
@@ -111,7 +110,7 @@ static bool read_off_cpu(const parser *p, const uint8_t *raw)
         return false;
     read_task(p, at);
     sample->period = word_at(p, at + WORD);
-    add_addresses(p, at + 3 * WORD, word_at(p, at + 2 * WORD), CONTEXT_USER);
+    add_addresses(p, at + 3 * WORD, word_at(p, at + 2 * WORD), CONTEXT(USER));
     sample->in_kernel = false;
     sample->has_ip = sample->user_depth > 0;
     sample->ip = sample->has_ip ? sample->user_chain[0] : 0;
@@ -147,7 +146,7 @@ static bool parse(parser *p, const pd_record *record)
         return read_off_cpu(p, at);
     if ((at = field_at(p, PD_FIELD_CALLCHAIN)))
         read_chain(p, at);
-    if (p->layout->branch_sample_type & BRANCH_CALL_STACK && !p->sample->in_guest &&
+    if (p->layout->branch_sample_type & PD_BRANCH_CALL_STACK && !p->sample->in_guest &&
         (at = field_at(p, PD_FIELD_BRANCH_STACK)))
         read_branch_call_stack(p, at);
     if ((at = field_at(p, PD_FIELD_REGS_USER)) && !read_registers(p, at))
@@ -157,13 +156,13 @@ static bool parse(parser *p, const pd_record *record)
 
 bool pd_records_parse_sample(pd_records *records, const pd_record *record, pd_sample *sample)
 {
-    unsigned mode = record->misc & MODE_MASK;
-    bool in_guest = mode == MODE_HYPERVISOR || mode == MODE_GUEST_KERNEL || mode == MODE_GUEST_USER;
+    unsigned mode = record->misc & PD_MISC_CPUMODE_MASK;
+    bool in_guest = mode == PD_MISC_HYPERVISOR || mode == PD_MISC_GUEST_KERNEL || mode == PD_MISC_GUEST_USER;
     *sample = (pd_sample){
         .pid = -1,
         .tid = -1,
         .cpu = -1,
-        .in_kernel = in_guest || mode == MODE_KERNEL,
+        .in_kernel = in_guest || mode == PD_MISC_KERNEL,
         .in_guest = in_guest,
         .kernel_chain = records->kernel_chain,
         .user_chain = records->user_chain,

@@ -3,37 +3,23 @@
 #include "records/internal/state.h"
 
 enum { RECORDS_AHEAD = 4 }; /* if they are all of one size */
-
-enum {
-    RECORD_ATTR = 64,
-    RECORD_EVENT_TYPE = 65,
-    RECORD_TRACING_DATA = 66,
-    RECORD_BUILD_ID = 67,
-    RECORD_FINISHED_ROUND = 68,
-    RECORD_AUXTRACE = 71,
-    RECORD_EVENT_UPDATE = 78,
-    RECORD_FEATURE = 80,
-    RECORD_COMPRESSED = 81,
-    RECORD_COMPRESSED2 = 83,
-    FIRST_SIMPLEPERF_RECORD = 32769,
-    RECORD_SIMPLEPERF_EVENT_IDS = 32774,
-};
+enum { FIRST_TOOL_RECORD = PD_RECORD_ATTR, FIRST_SIMPLEPERF_RECORD = 32769 };
 
 static bool is_metadata(const pd_records *records, uint32_t type)
 {
     switch (type) {
-    case RECORD_ATTR:
-    case RECORD_EVENT_TYPE:
-    case RECORD_TRACING_DATA:
-    case RECORD_BUILD_ID:
-    case RECORD_AUXTRACE:
-    case RECORD_EVENT_UPDATE:
-    case RECORD_FEATURE:
-    case RECORD_COMPRESSED:
-    case RECORD_COMPRESSED2:
+    case PD_RECORD_ATTR:
+    case PD_RECORD_EVENT_TYPE:
+    case PD_RECORD_TRACING_DATA:
+    case PD_RECORD_BUILD_ID:
+    case PD_RECORD_AUXTRACE:
+    case PD_RECORD_EVENT_UPDATE:
+    case PD_RECORD_FEATURE:
+    case PD_RECORD_COMPRESSED:
+    case PD_RECORD_COMPRESSED2:
         return true;
     default:
-        return records->from_simpleperf && type == RECORD_SIMPLEPERF_EVENT_IDS;
+        return records->from_simpleperf && type == PD_RECORD_SIMPLEPERF_EVENT_IDS;
     }
 }
 
@@ -47,7 +33,7 @@ static bool is_plausible(const pd_record *record)
     return record->misc == 0 && record->size % WORD == 0;
 }
 
-/* perf empties each CPU's buffer once a round, so whatever the round before had reached is complete. */
+/* perf empties each CPU's buffer once a round, so no record older than the previous round's newest can follow. */
 static void finish_round(pd_records *records)
 {
     if (records->progress.ignores_rounds)
@@ -59,7 +45,7 @@ static void finish_round(pd_records *records)
 static void place_in_time(pd_records *records, pd_record *record, time_kind kind)
 {
     if (kind == TIME_BLANK)
-        record->time = records->released_time; /* perf's account of what was there at the start */
+        record->time = records->released_time; /* perf made it up, to describe what was already running */
     else if (kind == TIME_ABSENT)
         record->time = records->newest_time; /* its place in the file is all we know */
     else if (record->time > records->newest_time)
@@ -96,8 +82,8 @@ static bool add_to_run(pd_records *records, const pd_scan *scan, open_run *open,
                                  .was_compressed = scan->was_compressed};
     open->run.size += record->size;
     open->last_time = record->time;
-    records->progress.scanned_samples += record->type == RECORD_SAMPLE;
-    return record->type != RECORD_CALLCHAIN_DEFERRED || pd_remember_deferred_chain(records, record);
+    records->progress.scanned_samples += record->type == PD_RECORD_SAMPLE;
+    return record->type != PD_RECORD_CALLCHAIN_DEFERRED || pd_remember_deferred_chain(records, record);
 }
 
 static pd_scan_stop scan_records(pd_records *records, pd_scan *scan, uint64_t pause, open_run *open)
@@ -123,7 +109,7 @@ static pd_scan_stop scan_records(pd_records *records, pd_scan *scan, uint64_t pa
         bool is_the_kernels = record.type < FIRST_TOOL_RECORD;
         if (is_the_kernels ? !add_to_run(records, scan, open, &record) : !close_run(records, open))
             return PD_SCAN_QUEUE_FULL;
-        if (record.type == RECORD_FINISHED_ROUND)
+        if (record.type == PD_RECORD_FINISHED_ROUND)
             finish_round(records);
         scan->position += record.size;
         scan->offset += scan->was_compressed ? 0 : record.size;

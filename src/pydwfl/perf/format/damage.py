@@ -1,9 +1,9 @@
-"""Puts what is wrong with a recording into words, one sentence for each damaged file of it."""
+"""Describes what is wrong with a recording, in one sentence for each of its damaged files."""
 
-from pydwfl.native.untyped import CData
+from pydwfl.native.records.queue import RecordQueue
 from pydwfl.perf.format import metadata
-from pydwfl.perf.format.framing import DamageError
 from pydwfl.perf.format.header import FileHeader
+from pydwfl.perf.format.scanner import DamageError
 
 _FEATURE_NAMES = {
     metadata.BUILD_IDS: "build ids",
@@ -14,7 +14,7 @@ _TRAILER = "the build ids, CPU name and event names"
 
 
 class Damage:
-    """Collects the faults of one recording. A cut has many effects, which are told as one."""
+    """Collects the faults of one recording. The many effects of a truncated file are reported as one."""
 
     def __init__(self) -> None:
         self._header: FileHeader | None = None
@@ -36,24 +36,25 @@ class Damage:
         if self._ends_early() and error.is_cut:
             return
         rest = "everything" if end is None else f"the {end - error.offset:,} bytes"
-        place = f"offset {error.offset}" + (f" of {part}" if part else "")
+        where = f"offset {error.offset}" + (f" of {part}" if part else "")
         self._stops.append(
-            f"there is {error.problem} at {place}: the samples before it are kept, and {rest} from there on "
+            f"there is {error.problem} at {where}: the samples before it are kept, and {rest} from there on "
             "could not be used"
         )
 
     def sentences(
-        self, wrapper_complaint: str | None, bad_metadata: int | None, progress: CData
+        self, unpacking_problem: str | None, bad_metadata: int | None, queue: RecordQueue
     ) -> list[str]:
         causes = [*filter(None, [self._header_sentence()]), *self._stops]
         clauses = causes[:1]
-        if wrapper_complaint:
-            clauses.append(wrapper_complaint if causes else f"{wrapper_complaint}, and any more is lost")
+        if unpacking_problem:
+            clauses.append(unpacking_problem if causes else f"{unpacking_problem}, and any more is lost")
         if bad_metadata is not None:
             clauses.append(f"a corrupt description of the recording at offset {bad_metadata} was skipped")
-        if count := progress.malformed_samples:
+        if count := queue.progress.malformed_samples:
             lost = "1 malformed sample was" if count == 1 else f"{count:,} malformed samples were"
-            clauses.append(f"{lost} skipped, starting at offset {progress.first_malformed_offset}")
+            offset = queue.progress.first_malformed_offset
+            clauses.append(f"{lost} skipped, starting at offset {offset}")
         return ["; ".join(clauses), *causes[1:]] if clauses else []
 
     def _ends_early(self) -> bool:

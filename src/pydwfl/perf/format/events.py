@@ -4,7 +4,7 @@ import struct
 from array import array
 
 from pydwfl.model import ByteOrder
-from pydwfl.native.untyped import CData, ffi
+from pydwfl.native.records.layout import Field, new_layout
 from pydwfl.perf.format.records import STRUCT_PREFIX
 
 SMALLEST_ATTR = 64
@@ -13,6 +13,7 @@ UNWOUND_MARK = 1
 """A stack copy size that no kernel accepts, by which `--format perf` marks the events that it rewrote."""
 
 # Bits among an attr's flags.
+INHERIT = 1
 EXCLUDE_USER = 4
 EXCLUDE_KERNEL = 5
 EXCLUDE_HYPERVISOR = 6
@@ -73,14 +74,14 @@ class Event:
         ) = values
         self.name = self._plain_name() + self._modifiers()
         self.has_recorded_name = False
-        self.layout = self._new_layout()
+        self.layout = new_layout()
+        self._fill_layout()
 
     def rename(self, name: str) -> None:
         self.name, self.has_recorded_name = name, True
         self.layout.is_off_cpu = (self.type, self.config, name) == (SOFTWARE, _BPF_OUTPUT, "offcpu-time")
 
-    def has_field(self, field: int) -> bool:
-        """Whether its samples have a pd_field."""
+    def has_field(self, field: Field) -> bool:
         return bool(self.sample_type >> field & 1)
 
     def has_flag(self, bit: int) -> bool:
@@ -90,19 +91,17 @@ class Event:
     def uses_monotonic_clock(self) -> bool:
         return self.has_flag(USE_CLOCKID) and self._clock == _CLOCK_MONOTONIC
 
-    def _new_layout(self) -> CData:
-        fields = {
-            "sample_type": self.sample_type,
-            "read_format": self.read_format,
-            "branch_sample_type": self.branch_sample_type,
-            "user_register_mask": self.user_register_mask,
-            "interrupt_register_mask": self.interrupt_register_mask,
-            "period": self._period_or_frequency,
-            "sample_id_all": self.has_flag(SAMPLE_ID_ALL),
-            "defers_callchain": self.has_flag(DEFER_CALLCHAIN),
-            "callers_are_one_less": self.user_stack_size == UNWOUND_MARK,
-        }
-        return ffi.new("pd_layout *", fields)
+    def _fill_layout(self) -> None:
+        layout = self.layout
+        layout.sample_type = self.sample_type
+        layout.read_format = self.read_format
+        layout.branch_sample_type = self.branch_sample_type
+        layout.user_register_mask = self.user_register_mask
+        layout.interrupt_register_mask = self.interrupt_register_mask
+        layout.period = self._period_or_frequency
+        layout.sample_id_all = self.has_flag(SAMPLE_ID_ALL)
+        layout.defers_callchain = self.has_flag(DEFER_CALLCHAIN)
+        layout.callers_are_one_less = self.user_stack_size == UNWOUND_MARK
 
     def _plain_name(self) -> str:
         # On hybrid CPUs the upper half of a generic event's config is its PMU.

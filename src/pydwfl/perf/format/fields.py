@@ -1,23 +1,29 @@
 """Every field of a sample as Python values: the slow path, for handlers that want them all."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydwfl.errors import InputError
 from pydwfl.model import ByteOrder
-from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.native.records.constants import (
+    BRANCH_HW_INDEX,
+    READ_GROUP,
+    READ_ID,
+    READ_LOST,
+    READ_TIME_ENABLED,
+    READ_TIME_RUNNING,
+)
+from pydwfl.native.records.layout import Field, field_offsets
 from pydwfl.perf.format.cursor import Cursor
 from pydwfl.perf.format.events import Event
 
-_READ_ENABLED, _READ_RUNNING, _READ_ID, _READ_GROUP, _READ_LOST = (1 << bit for bit in range(5))
-_BRANCH_HW_INDEX = 1 << 17
+if TYPE_CHECKING:
+    from pydwfl.native._core import pd_fields
 
-_FIELD_NAMES = {
-    number: name.removeprefix("PD_FIELD_").lower()
-    for number, name in ffi.typeof("pd_field").elements.items()
-    if number != lib.PD_FIELD_COUNT
-}
+_FIELD_NAMES = {field.value: field.name.lower() for field in Field}
 
 
 class Counter(NamedTuple):
@@ -34,8 +40,8 @@ class CounterReading(NamedTuple):
 
 
 class Branch(NamedTuple):
-    source: int
-    target: int
+    from_ip: int
+    to_ip: int
     mispredicted: bool
     predicted: bool
     in_transaction: bool
@@ -57,10 +63,10 @@ class Weights(NamedTuple):
     """Retire latency on some CPUs, pipeline stage cycles on others."""
 
 
-def locate_fields(record: bytes, event: Event, byte_order: ByteOrder) -> CData:
-    """The pd_fields of a sample that the stream has parsed."""
-    fields = ffi.new("pd_fields *")
-    if not lib.pd_locate_fields(event.layout, byte_order != sys.byteorder, record, len(record), fields):
+def locate_fields(record: bytes, event: Event, byte_order: ByteOrder) -> pd_fields:
+    """The offsets of the fields of a sample that the stream has parsed."""
+    fields = field_offsets(event.layout, byte_order != sys.byteorder, record)
+    if fields is None:
         raise InputError(f"a sample of {event.name} is malformed")
     return fields
 
@@ -70,10 +76,10 @@ def _counters(cursor: Cursor, event: Event) -> CounterReading:
         return cursor.u64() if event.read_format & flag else None
 
     first = cursor.u64()
-    enabled, running = optional(_READ_ENABLED), optional(_READ_RUNNING)
-    values = (cursor.u64() for _ in range(first)) if event.read_format & _READ_GROUP else [first]
+    enabled, running = optional(READ_TIME_ENABLED), optional(READ_TIME_RUNNING)
+    values = (cursor.u64() for _ in range(first)) if event.read_format & READ_GROUP else [first]
     return CounterReading(
-        enabled, running, [Counter(v, optional(_READ_ID), optional(_READ_LOST)) for v in values]
+        enabled, running, [Counter(v, optional(READ_ID), optional(READ_LOST)) for v in values]
     )
 
 
@@ -83,14 +89,14 @@ def _branches(cursor: Cursor, event: Event) -> list[Branch]:
         return word >> shift & (1 << width) - 1
 
     count = cursor.u64()
-    if event.branch_sample_type & _BRANCH_HW_INDEX:
+    if event.branch_sample_type & BRANCH_HW_INDEX:
         cursor.u64()
     branches = []
     for _ in range(count):
-        source, target, flags = cursor.numbers("QQQ")
+        from_ip, to_ip, flags = cursor.numbers("QQQ")
         missed, predicted, in_transaction, aborted = (bool(bitfield(flags, bit, 1)) for bit in range(4))
         branches.append(
-            Branch(source, target, missed, predicted, in_transaction, aborted, bitfield(flags, 4, 16))
+            Branch(from_ip, to_ip, missed, predicted, in_transaction, aborted, bitfield(flags, 4, 16))
         )
     return branches
 

@@ -1,7 +1,7 @@
 """The header of the file format, with the attributes and feature sections that it points to."""
 
 from pydwfl.model import ByteOrder
-from pydwfl.native.untyped import CData, ffi
+from pydwfl.native.records.buffer import Buffer
 from pydwfl.perf.format import limits, metadata
 from pydwfl.perf.format.cursor import Cursor, MalformedError
 from pydwfl.perf.format.events import SMALLEST_ATTR
@@ -31,9 +31,9 @@ def identify(start: bytes) -> tuple[ByteOrder, bool]:
             if len(start) < PIPE_HEADER_SIZE:
                 raise UnusableError(f"ends inside its header, {_RECORD_AGAIN}")
             return byte_order, int.from_bytes(start[8:16], byte_order) == PIPE_HEADER_SIZE
-    for magic, complaint in _MISTAKEN_INPUTS.items():
+    for magic, message in _MISTAKEN_INPUTS.items():
         if start.startswith(magic):
-            raise UnusableError(complaint)
+            raise UnusableError(message)
     raise UnusableError("is not a perf.data recording; record with `perf record --call-graph dwarf`")
 
 
@@ -51,7 +51,7 @@ def _feature_numbers(bitmap: bytes, byte_order: ByteOrder) -> list[int]:
 class FileHeader:
     """Where the parts of a mapped file lie."""
 
-    def __init__(self, file: CData, byte_order: ByteOrder) -> None:
+    def __init__(self, file: Buffer, byte_order: ByteOrder) -> None:
         self._file = file
         self._byte_order = byte_order
         try:
@@ -99,7 +99,7 @@ class FileHeader:
         return start, size
 
     def read_features(self, into: metadata.Metadata) -> list[int]:
-        """Gives the features that could not be read."""
+        """Returns the features that could not be read."""
         unreadable = []
         for feature in self.features:
             try:
@@ -119,7 +119,7 @@ class FileHeader:
             return b""
         if start + size > self._file.size:
             raise MalformedError
-        return bytes(ffi.buffer(self._file.data + start, size))
+        return self._file.read(start, size)
 
     def _cursor(self, start: int, size: int) -> Cursor:
         return Cursor(self._read(start, size), self._byte_order)

@@ -15,7 +15,7 @@ FREE_EXPANSION_BYTES = 256 << 20
 
 
 class UnusableError(InputError):
-    """A refusal whose message lacks its subject: the stream puts the name of the recording before it."""
+    """Says why a recording cannot be read. The stream puts the recording's name before the message."""
 
 
 def check_limit(count: int, limit: int, what: str) -> None:

@@ -8,12 +8,17 @@ from functools import lru_cache
 from typing import TypeVar
 
 from pydwfl.model import ByteOrder, decode_text
-from pydwfl.native import enough_memory
-from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.native.records.constants import (
+    MISC_BUILD_ID_SIZE,
+    MISC_CPUMODE_MASK,
+    MISC_GUEST_MODES,
+    RecordType,
+)
+from pydwfl.native.records.queue import RecordQueue
 from pydwfl.perf.format import limits
 from pydwfl.perf.format.cursor import Cursor, MalformedError
 from pydwfl.perf.format.events import SMALLEST_ATTR, TRACEPOINT, Event
-from pydwfl.perf.format.records import GUEST_MODES, MODE_MASK, before_nul
+from pydwfl.perf.format.records import before_nul
 
 # Feature sections.
 TRACING_DATA = 1
@@ -34,16 +39,6 @@ FIRST_SIMPLEPERF_FEATURE = 128
 SIMPLEPERF_INFO = 129
 SIMPLEPERF_INITIAL_RECORDS = 134
 
-# The records that stand for the header in the pipe format.
-ATTR_RECORD = 64
-EVENT_TYPE_RECORD = 65
-TRACING_DATA_RECORD = 66
-BUILD_ID_RECORD = 67
-EVENT_UPDATE_RECORD = 78
-FEATURE_RECORD = 80
-SIMPLEPERF_IDS_RECORD = 32774
-
-MISC_BUILD_ID_SIZE = 0x8000
 _UPDATE_NAME = 2
 _BUILD_ID_PATH_OFFSET = 36
 _FEATURE_BITS = 256
@@ -57,10 +52,10 @@ def _unpadded(build_id: bytes) -> bytes:
 
 
 class Metadata:
-    """Filled from a file's header, or bit by bit from a pipe's records. Keeps `native` informed."""
+    """Filled from a file's header, or bit by bit from a pipe's records. Tells the queue of each event."""
 
-    def __init__(self, native: CData, byte_order: ByteOrder) -> None:
-        self._native = native
+    def __init__(self, queue: RecordQueue, byte_order: ByteOrder) -> None:
+        self._queue = queue
         self.byte_order = byte_order
         self.events: list[Event] = []
         self.features: dict[int, bytes] = {}
@@ -77,7 +72,7 @@ class Metadata:
         limits.check_limit(len(attr), limits.LARGEST_ATTR, "bytes in an event's attributes")
         event = Event(attr, self.byte_order)
         self.events.append(event)
-        self._announce(len(self.events) - 1)
+        self._queue.set_event(len(self.events) - 1, event.layout)
         self._add_ids(len(self.events) - 1, self._cursor(ids).words(len(ids) // 8))
 
     def add_feature(self, feature: int, data: bytes) -> None:
@@ -98,27 +93,27 @@ class Metadata:
             self.features[feature] = data
 
     def add_record(self, kind: int, record: bytes) -> None:
-        """Takes in one of the records that stand for the header. Raises MalformedError."""
+        """Takes in one of the records that replace the header in the pipe format. Raises MalformedError."""
         self._count_entry()
         cursor = self._cursor(record, 8)
-        if kind == ATTR_RECORD:
+        if kind == RecordType.ATTR:
             size = self._cursor(record, 12).u32() or SMALLEST_ATTR
             if size < SMALLEST_ATTR:
                 raise MalformedError
             self.add_event(cursor.take(size), cursor.take(cursor.left))
-        elif kind == FEATURE_RECORD:
+        elif kind == RecordType.FEATURE:
             feature = cursor.u64()
             if cursor.left:  # an empty one ends the list
                 self.add_feature(feature, cursor.take(cursor.left))
-        elif kind == BUILD_ID_RECORD:
+        elif kind == RecordType.BUILD_ID:
             self.add_feature(BUILD_IDS, record)
-        elif kind == EVENT_TYPE_RECORD:
+        elif kind == RecordType.EVENT_TYPE:
             self._name_tracepoints({cursor.u64(): decode_text(before_nul(record, 16))})
-        elif kind == EVENT_UPDATE_RECORD:
+        elif kind == RecordType.EVENT_UPDATE:
             update, id_ = cursor.numbers("QQ")
             if update == _UPDATE_NAME and id_ in self._event_by_first_id:
                 self._rename(self._event_by_first_id[id_], before_nul(record, 24))
-        elif kind == SIMPLEPERF_IDS_RECORD:
+        elif kind == RecordType.SIMPLEPERF_EVENT_IDS:
             for _ in range(cursor.u64()):
                 index = cursor.u64()
                 if index >= len(self.events):
@@ -150,22 +145,18 @@ class Metadata:
         self._entry_count += 1
         limits.check_limit(self._entry_count, limits.MOST_METADATA_ENTRIES, "build ids and metadata records")
 
-    def _announce(self, index: int) -> None:
-        enough_memory(lib.pd_records_set_event(self._native, index, self.events[index].layout))
-
     def _add_ids(self, index: int, ids: "array[int]") -> None:
         self._id_count += len(ids)
         limits.check_limit(self._id_count, limits.MOST_EVENT_IDS, "event ids")
         if ids:
             self.events[index].ids += ids
             self._event_by_first_id.setdefault(ids[0], index)
-            words = ffi.from_buffer("uint64_t[]", ids)
-            enough_memory(lib.pd_records_add_ids(self._native, index, words, len(ids)))
+            self._queue.add_ids(index, ids)
 
     def _rename(self, index: int, name: bytes) -> None:
         if name and index < len(self.events):
             self.events[index].rename(decode_text(name))
-            self._announce(index)  # only its name tells the off-CPU event from others
+            self._queue.set_event(index, self.events[index].layout)  # the name may show it to be off-CPU
 
     def _name_tracepoints(self, names: dict[int, str]) -> None:
         for event in self.events:
@@ -199,7 +190,7 @@ class Metadata:
             path = os.fsdecode(before_nul(cursor.take(size - _BUILD_ID_PATH_OFFSET)))
             self.build_id_entries.append(table[start : start + size])
             build_id = padded[: min(padded[20], 20)] if misc & MISC_BUILD_ID_SIZE else _unpadded(padded[:20])
-            if any(build_id) and misc & MODE_MASK not in GUEST_MODES:
+            if any(build_id) and misc & MISC_CPUMODE_MASK not in MISC_GUEST_MODES:
                 if self.build_ids.get(path, build_id.hex()) != build_id.hex():
                     self.ambiguous_paths.add(path)
                 self.build_ids[path] = build_id.hex()
@@ -207,7 +198,7 @@ class Metadata:
 
 @lru_cache(maxsize=32)
 def _text(data: bytes, byte_order: ByteOrder) -> str | None:
-    """Some are asked for with every process."""
+    """Cached, since the host name and the CPU name are asked for with every process."""
     with suppress(MalformedError):
         return decode_text(Cursor(data, byte_order).padded_string()) or None
     return None

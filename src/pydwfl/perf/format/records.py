@@ -1,4 +1,4 @@
-"""The kernel's record types, and the bookkeeping records decoded."""
+"""Decodes the kernel's side-band records, which report mappings, tasks and losses between the samples."""
 
 import os
 import struct
@@ -6,26 +6,19 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from pydwfl.model import ByteOrder, decode_text
+from pydwfl.native.records.constants import (
+    MISC_COMM_EXEC,
+    MISC_CPUMODE_MASK,
+    MISC_FORK_EXEC,
+    MISC_GUEST_MODES,
+    MISC_KERNEL,
+    MISC_MMAP_BUILD_ID,
+    MISC_MMAP_DATA,
+    RecordType,
+)
 
 STRUCT_PREFIX = {"little": "<", "big": ">"}
 
-MMAP = 1
-LOST = 2
-COMM = 3
-EXIT = 4
-FORK = 7
-SAMPLE = 9
-MMAP2 = 10
-LOST_SAMPLES = 13
-KSYMBOL = 17
-CALLCHAIN_DEFERRED = 22
-
-MODE_MASK = 7
-MODE_KERNEL = 1
-GUEST_MODES = (4, 5)
-
-_MISC_MMAP_DATA = _MISC_COMM_EXEC = _MISC_FORK_SYNTHETIC = 0x2000
-_MISC_MMAP_BUILD_ID = 0x4000
 _KSYMBOL_UNREGISTER = 1
 
 
@@ -67,7 +60,7 @@ class Exit(NamedTuple):
 
 
 class Lost(NamedTuple):
-    count: int  # type: ignore[assignment]
+    records: int
     samples_only: bool
     """False for a full ring buffer, which loses mappings too. perf may report one loss in both ways."""
 
@@ -79,7 +72,7 @@ class Ksymbol(NamedTuple):
     unregistered: bool
 
 
-Bookkeeping: TypeAlias = Mmap | Comm | Fork | Exit | Lost | Ksymbol
+SideBand: TypeAlias = Mmap | Comm | Fork | Exit | Lost | Ksymbol
 
 
 def before_nul(data: bytes, start: int = 0) -> bytes:
@@ -89,8 +82,8 @@ def before_nul(data: bytes, start: int = 0) -> bytes:
 
 def _mmap(record: bytes, misc: int, pid: int, tid: int, start: int, size: int, offset: int) -> Mmap:
     path = os.fsdecode(before_nul(record, 40))
-    kernel = misc & MODE_MASK == MODE_KERNEL
-    return Mmap(pid, tid, start, size, offset, path, None, not misc & _MISC_MMAP_DATA, kernel)
+    kernel = misc & MISC_CPUMODE_MASK == MISC_KERNEL
+    return Mmap(pid, tid, start, size, offset, path, None, not misc & MISC_MMAP_DATA, kernel)
 
 
 def _mmap2(
@@ -98,23 +91,23 @@ def _mmap2(
 ) -> Mmap:
     path = os.fsdecode(before_nul(record, 72))
     (major, minor, inode), id_ = node, b""
-    if misc & _MISC_MMAP_BUILD_ID:
+    if misc & MISC_MMAP_BUILD_ID:
         major, minor, inode, id_ = 0, 0, 0, record[44:64][: record[40]]
     build_id = id_.hex() if any(id_) else None
     device = os.makedev(major & 0xFFF, minor & 0xF_FFFF)
-    kernel = misc & MODE_MASK == MODE_KERNEL
-    # Not by `prot`, where `perf inject --jit` puts a file mode.
+    kernel = misc & MISC_CPUMODE_MASK == MISC_KERNEL
+    # `misc` tells code from data. `prot` does not, since `perf inject --jit` puts a file mode there.
     return Mmap(
-        pid, tid, start, size, offset, path, build_id, not misc & _MISC_MMAP_DATA, kernel, device, inode
+        pid, tid, start, size, offset, path, build_id, not misc & MISC_MMAP_DATA, kernel, device, inode
     )
 
 
 def _comm(record: bytes, misc: int, pid: int, tid: int) -> Comm:
-    return Comm(pid, tid, before_nul(record, 16), bool(misc & _MISC_COMM_EXEC))
+    return Comm(pid, tid, before_nul(record, 16), bool(misc & MISC_COMM_EXEC))
 
 
 def _fork(_record: bytes, misc: int, pid: int, parent_pid: int, tid: int, parent_tid: int) -> Fork:
-    return Fork(pid, parent_pid, tid, parent_tid, bool(misc & _MISC_FORK_SYNTHETIC))
+    return Fork(pid, parent_pid, tid, parent_tid, bool(misc & MISC_FORK_EXEC))
 
 
 def _kernel_symbol(record: bytes, _misc: int, address: int, size: int, flags: int) -> Ksymbol:
@@ -123,15 +116,15 @@ def _kernel_symbol(record: bytes, _misc: int, address: int, size: int, flags: in
 
 
 # For each type: the fixed fields after the header, and what builds the result from them.
-_FORMATS: dict[int, tuple[str, Callable[..., Bookkeeping]]] = {
-    MMAP: ("iiQQQ", _mmap),
-    MMAP2: ("iiQQQIIQ16x", _mmap2),
-    COMM: ("ii", _comm),
-    FORK: ("iiii", _fork),
-    EXIT: ("i4xi4x", lambda _record, _misc, pid, tid: Exit(pid, tid)),
-    LOST: ("8xQ", lambda _record, _misc, count: Lost(count, False)),
-    LOST_SAMPLES: ("Q", lambda _record, _misc, count: Lost(count, True)),
-    KSYMBOL: ("QI2xH", _kernel_symbol),
+_FORMATS: dict[int, tuple[str, Callable[..., SideBand]]] = {
+    RecordType.MMAP: ("iiQQQ", _mmap),
+    RecordType.MMAP2: ("iiQQQIIQ16x", _mmap2),
+    RecordType.COMM: ("ii", _comm),
+    RecordType.FORK: ("iiii", _fork),
+    RecordType.EXIT: ("i4xi4x", lambda _record, _misc, pid, tid: Exit(pid, tid)),
+    RecordType.LOST: ("8xQ", lambda _record, _misc, count: Lost(count, False)),
+    RecordType.LOST_SAMPLES: ("Q", lambda _record, _misc, count: Lost(count, True)),
+    RecordType.KSYMBOL: ("QI2xH", _kernel_symbol),
 }
 _DECODERS = {
     byte_order: {
@@ -142,10 +135,10 @@ _DECODERS = {
 }
 
 
-def decode(record: bytes, byte_order: ByteOrder) -> Bookkeeping | None:
-    """The meaning of a whole record. None for other types, malformed records and a virtual machine's."""
+def decode(record: bytes, byte_order: ByteOrder) -> SideBand | None:
+    """The meaning of a whole record. None for other types, malformed records and those of a guest."""
     decoder = _DECODERS[byte_order].get(record[:4])
     if decoder is None or len(record) < decoder[0].size:
         return None
     fields = decoder[0].unpack_from(record)
-    return None if fields[0] & MODE_MASK in GUEST_MODES else decoder[1](record, *fields)
+    return None if fields[0] & MISC_CPUMODE_MASK in MISC_GUEST_MODES else decoder[1](record, *fields)

@@ -8,14 +8,14 @@ from itertools import chain
 from sys import byteorder as host_byte_order
 
 from pydwfl.errors import InputError, UsageError
-from pydwfl.native import enough_memory
-from pydwfl.native.untyped import CData, ffi, lib
+from pydwfl.native.records.buffer import Buffer
+from pydwfl.native.records.queue import RecordQueue
 from pydwfl.perf.format import metadata
 from pydwfl.perf.format.buffers import Buffers, Piece
 from pydwfl.perf.format.damage import Damage
-from pydwfl.perf.format.framing import DamageError, Framer, Intake
 from pydwfl.perf.format.header import PIPE_HEADER_SIZE, FileHeader, identify
 from pydwfl.perf.format.limits import UnusableError
+from pydwfl.perf.format.scanner import DamageError, Scanner, ScanResults
 from pydwfl.perf.format.source import InputFile, InputName, data_files, name_of, open_regular_file
 
 _STEP_BYTES = 4 << 20
@@ -30,61 +30,57 @@ def _without_pipe_header(pieces: Iterator[Piece]) -> Iterator[Piece]:
 
 
 class RecordStream:
-    """Call `advance`, take records with pd_records_next until it fails, and repeat.
+    """Call `advance`, take the ready records from `queue`, and repeat.
 
-    `origin` is the path of a file or directory, "-" for standard input, or a binary file, which stays open.
+    `source` is the path of a file or directory, "-" for standard input, or a binary file, which stays open.
     In the pipe format `events`, their names and `build_ids` may grow or change as the stream advances.
     """
 
-    def __init__(self, origin: InputName) -> None:
-        self.name = name_of(origin)
-        self.native: CData = None
-        self._progress: CData = None
+    def __init__(self, source: InputName) -> None:
+        self.name = name_of(source)
+        self._is_closed = False
         self._resources = ExitStack()
         self._buffers = Buffers()
         self._resources.callback(self._buffers.close)
         self._damage = Damage()
-        self._framer: Framer | None = None
+        self._scanner: Scanner | None = None
         self._earlier_files_size = 0
         self._untrimmed_bytes = 0
         try:
-            with self._refusals():
-                self._open(origin)
+            with self._input_errors():
+                self._open(source)
         except BaseException:
             self.close()
             raise
 
     def advance(self) -> bool:
         """Makes more records ready, and invalidates those already taken. False when none are left."""
-        if self.native is None:
+        if self._is_closed:
             raise UsageError(f"{self.name} is closed")
-        self._untrimmed_bytes += _STEP_BYTES - self._progress.allowance
-        self._progress.allowance = _STEP_BYTES
+        self._untrimmed_bytes += _STEP_BYTES - self.queue.progress.allowance
+        self.queue.progress.allowance = _STEP_BYTES
         self._trim_if_due()
-        with self._refusals():
-            self._source.check_size()
-            return bool(lib.pd_records_ready(self.native) or self._scan_ahead())
+        with self._input_errors():
+            self._input.check_size()
+            return self.queue.has_ready_record() or self._scan_ahead()
 
     def close(self) -> None:
-        if self.native is not None:
-            self._progress = ffi.new("pd_progress *", self._progress[0])  # `damage` outlives the C state
-            ffi.release(self.native)
-            self.native = None
+        self._is_closed = True
         self._resources.close()
 
     @property
     def position(self) -> int:
         """How many of `size` bytes have been read."""
         if not self._is_mapped:
-            return self._source.bytes_read
-        if self._framer is None:
+            return self._input.bytes_read
+        if self._scanner is None:
             return self.size or 0
-        return self._earlier_files_size + self._framer.offset
+        return self._earlier_files_size + self._scanner.offset
 
     @property
     def damage(self) -> list[str]:
         """A sentence for each fault found so far."""
-        return self._damage.sentences(self._source.complaint, self._intake.first_bad_metadata, self._progress)
+        return self._damage.sentences(self._input.complaint, self._results.first_bad_metadata, self.queue)
 
     @property
     def form(self) -> str:
@@ -93,10 +89,10 @@ class RecordStream:
             "directory": self._directory is not None,
             "pipe": self._is_pipe_format,
             "file": self._directory is None and not self._is_pipe_format,
-            "zstd": self._intake.packed_bytes > 0 or metadata.COMPRESSION in self.features,
+            "zstd": self._results.packed_bytes > 0 or metadata.COMPRESSION in self.features,
             "simpleperf": self._is_from_simpleperf,
         }
-        wrappers = (f"packed with {wrapper}" for wrapper in reversed(self._source.wrappers))
+        wrappers = (f"packed with {wrapper}" for wrapper in reversed(self._input.wrappers))
         return ", ".join([*(trait for trait, applies in traits.items() if applies), *wrappers])
 
     @property
@@ -123,7 +119,7 @@ class RecordStream:
 
     @property
     def sample_times(self) -> tuple[int, int] | None:
-        """Of the first sample and the last, if perf went through them when it had finished."""
+        """Of the first sample and the last, if perf noted them, as it does while it collects build ids."""
         data = self.features.get(metadata.SAMPLE_TIMES, b"")
         first, last = (int.from_bytes(data[at : at + 8], self.byte_order) for at in (0, 8))
         return (first, last) if 0 < first <= last else None
@@ -148,7 +144,7 @@ class RecordStream:
         return path if path and os.path.isfile(path) else None
 
     @contextmanager
-    def _refusals(self) -> Iterator[None]:
+    def _input_errors(self) -> Iterator[None]:
         try:
             yield
         except UnusableError as error:
@@ -167,55 +163,53 @@ class RecordStream:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"{self.name} cannot be read: {reason}") from None
 
-    def _open(self, origin: InputName) -> None:
-        source = self._source = InputFile(origin, self._resources)
-        self._directory = source.directory
-        self.byte_order, self._is_pipe_format = identify(source.start)
-        self._is_mapped = source.is_mappable or not self._is_pipe_format
-        file = self._buffers.map_file(source.as_file()) if self._is_mapped else None
-        self.size: int | None = file.size if file else source.size
-        header = None if self._is_pipe_format else FileHeader(file, self.byte_order)
+    def _open(self, source: InputName) -> None:
+        self._input = InputFile(source, self._resources)
+        self._directory = self._input.directory
+        self.byte_order, self._is_pipe_format = identify(self._input.start)
+        self._is_mapped = self._input.is_mappable or not self._is_pipe_format
+        file = self._buffers.map_file(self._input.as_file()) if self._is_mapped else None
+        self.size: int | None = file.size if file else self._input.size
+        header = FileHeader(file, self.byte_order) if file and not self._is_pipe_format else None
         self._is_from_simpleperf = header is not None and header.is_from_simpleperf
         self._create_queue()
-        if header:
+        if file and header:
             self._read_header(header, file)
         else:
             self._read_pipe_metadata(file)
 
     def _create_queue(self) -> None:
-        is_swapped = self.byte_order != host_byte_order
-        native = enough_memory(lib.pd_records_new(is_swapped, self._is_from_simpleperf))
-        self._progress = lib.pd_records_progress(native)
-        self.native = ffi.gc(native, lib.pd_records_free)
-        self._metadata = metadata.Metadata(self.native, self.byte_order)
-        self._intake = Intake(self.native, self._buffers, self._metadata)
+        self.queue = RecordQueue(self.byte_order != host_byte_order, self._is_from_simpleperf)
+        self._resources.callback(self.queue.close)
+        self._metadata = metadata.Metadata(self.queue, self.byte_order)
+        self._results = ScanResults(self.queue, self._buffers, self._metadata)
         self.events = self._metadata.events
         self.features = self._metadata.features
-        """The raw feature sections by number, but for the table of build ids."""
+        """The raw feature sections by number, except the table of build ids."""
         self.build_id_entries = self._metadata.build_id_entries
         self.build_ids = self._metadata.build_ids
         self.ambiguous_paths = self._metadata.ambiguous_paths
         """Paths that were listed with several build ids; `build_ids` has the last."""
 
-    def _read_header(self, header: FileHeader, file: CData) -> None:
+    def _read_header(self, header: FileHeader, file: Buffer) -> None:
         header.read_events(self._metadata)
         unreadable = header.read_features(self._metadata)
         self._damage.note_header(header, file.size, unreadable)
         paths = self._find_data_files()
-        self._progress.ignores_rounds = bool(paths)
+        self.queue.progress.ignores_rounds = bool(paths)
         self.size = file.size + sum(map(os.path.getsize, paths))
 
         steps = [
-            self._read_main(Framer(self._intake, header.data_start), file, min(header.data_end, file.size))
+            self._read_main(Scanner(self._results, header.data_start), file, min(header.data_end, file.size))
         ]
         if metadata.SIMPLEPERF_INITIAL_RECORDS in set(header.features).difference(unreadable):
             start, size = header.section(metadata.SIMPLEPERF_INITIAL_RECORDS)
-            steps.insert(0, self._read_main(Framer(self._intake, start), file, start + size))
+            steps.insert(0, self._read_main(Scanner(self._results, start), file, start + size))
         self._steps = chain(*steps, self._read_data_files(paths, file.size))
 
     def _find_data_files(self) -> list[str]:
         version = self.features.get(metadata.DIRECTORY_FORMAT, b"")
-        folder, name = os.path.split(self._source.path or "")
+        folder, name = os.path.split(self._input.path or "")
         if version and name == "data":
             self._directory = folder or "."
         paths = data_files(self._directory) if self._directory else []
@@ -225,21 +219,21 @@ class RecordStream:
             )
         return paths
 
-    def _read_pipe_metadata(self, file: CData) -> None:
-        framer = Framer(self._intake, PIPE_HEADER_SIZE)
-        self._steps = chain(self._read_main(framer, file, file.size if file else None))
-        while not self._progress.scanned_samples and self._step():
+    def _read_pipe_metadata(self, file: Buffer | None) -> None:
+        scanner = Scanner(self._results, PIPE_HEADER_SIZE)
+        self._steps = chain(self._read_main(scanner, file, file.size if file else None))
+        while not self.queue.progress.scanned_samples and self._step():
             pass
         if not self.events:
             raise UnusableError("ends before it describes any event; see what `perf record` itself reported")
 
-    def _read_main(self, framer: Framer, file: CData, end: int | None) -> Iterator[None]:
-        self._framer = framer
+    def _read_main(self, scanner: Scanner, file: Buffer | None, end: int | None) -> Iterator[None]:
+        self._scanner = scanner
         try:
-            if end is None:
-                yield from framer.read_pieces(_without_pipe_header(self._source.pieces()))
+            if file is None or end is None:
+                yield from scanner.read_pieces(_without_pipe_header(self._input.pieces()))
             else:
-                yield from framer.read_mapped(file, end)
+                yield from scanner.read_mapped(file, end)
         except DamageError as error:
             self._damage.note_stop(error, end)
 
@@ -247,35 +241,35 @@ class RecordStream:
         size = main_size
         for path in paths:
             self._earlier_files_size += size
-            self._framer = Framer(self._intake, 0)
+            self._scanner = Scanner(self._results, 0)
             with open_regular_file(path) as opened:
                 size = os.fstat(opened.fileno()).st_size
                 if not size:
                     continue
                 file = self._buffers.map_file(opened)
             try:
-                yield from self._framer.read_mapped(file, file.size)
+                yield from self._scanner.read_mapped(file, file.size)
             except DamageError as error:
                 self._damage.note_stop(error, file.size, os.path.basename(path))
 
     def _scan_ahead(self) -> bool:
         """Scans a few megabytes, or less if a pipe might keep ready records waiting. False if all is done."""
-        goal = self._progress.scanned_bytes + _STEP_BYTES
+        goal = self.queue.progress.scanned_bytes + _STEP_BYTES
         could_block = self.size is None
         while self._step():
-            if self._progress.scanned_bytes >= goal or (could_block and lib.pd_records_ready(self.native)):
+            if self.queue.progress.scanned_bytes >= goal or (could_block and self.queue.has_ready_record()):
                 return True
-        return bool(lib.pd_records_ready(self.native))
+        return self.queue.has_ready_record()
 
     def _step(self) -> bool:
         """Scans a little more of the input. False at its end."""
-        before = self._progress.scanned_bytes
+        before = self.queue.progress.scanned_bytes
         for _ in self._steps:
-            self._untrimmed_bytes += self._progress.scanned_bytes - before
+            self._untrimmed_bytes += self.queue.progress.scanned_bytes - before
             self._trim_if_due()
             return True
-        self._framer = None
-        lib.pd_records_finish(self.native)
+        self._scanner = None
+        self.queue.finish()
         return False
 
     def _trim_if_due(self) -> None:

@@ -1,20 +1,13 @@
-/* The numbers of perf's format that the C files share, and loads in a file's byte order. */
+/* The sizes in perf's format, and loads in a file's byte order. */
 #pragma once
 #include <string.h>
 
+#include "records/constants.h"
 #include "records/layout.h"
 
 enum { HEADER_SIZE = 8, WORD = 8, BRANCH_SIZE = 24 };
-enum { RECORD_SAMPLE = 9, RECORD_CALLCHAIN_DEFERRED = 22, FIRST_TOOL_RECORD = 64 };
-enum { BRANCH_CALL_STACK = 1 << 11, BRANCH_HW_INDEX = 1 << 17, BRANCH_COUNTERS = 1 << 19 };
 
-/* Markers in a call chain, which say whose addresses follow. */
-#define CONTEXT_KERNEL ((uint64_t)-128)
-#define CONTEXT_USER ((uint64_t)-512)
-#define CONTEXT_DEFERRED ((uint64_t)-640)
-#define CONTEXT_GUEST ((uint64_t)-2048)
-#define LOWEST_CONTEXT ((uint64_t)-4095)
-
+#define CONTEXT(name) ((uint64_t)PD_CONTEXT_##name)
 #define FIELD(name) (UINT64_C(1) << PD_FIELD_##name)
 
 static inline uint16_t load16(const uint8_t *at, bool swapped)

@@ -37,13 +37,13 @@ struct pd_records {
 
 typedef enum { TIME_ABSENT, TIME_BLANK, TIME_KNOWN } time_kind;
 
-/* record_events.c: fills in the event of a framed record, and its time if that is known. */
+/* events.c: fills in the event of a record, and its time if that is known. */
 time_kind pd_identify_record(const pd_records *records, pd_record *record);
 
-/* record_queue.c */
+/* queue.c */
 bool pd_queue_run(pd_records *records, const record_run *run);
 
-/* record_deferred.c */
+/* deferred.c */
 typedef struct {
     uint64_t cookie;
     int32_t tid;

@@ -1,0 +1,91 @@
+"""The loop that takes records from the queue, unwinds the samples among them, and stops with requests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Final
+
+from pydwfl.native import ffi, lib
+from pydwfl.native.records.queue import RecordQueue
+from pydwfl.native.totals import Totals
+from pydwfl.native.unwind.sites import ENDS
+from pydwfl.native.unwind.walk import Walk
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import Array, pd_row
+
+NO_DEADLINE: Final = (1 << 64) - 1
+
+
+class LoopRequest:
+    """See `pd_batcher_request`."""
+
+    ADVANCE_STREAM: Final = lib.PD_DONE
+    TAKE_BATCH: Final = lib.PD_TAKE_BATCH
+    TAKE_RECORD: Final = lib.PD_TAKE_RECORD
+    MEET_DEADLINE: Final = lib.PD_MEET_DEADLINE
+    FILL_THREAD_CONTEXT: Final = lib.PD_FILL_THREAD_CONTEXT
+    FILL_SPACE: Final = lib.PD_FILL_SPACE
+
+
+class SampleLoop:
+    """Keeps the samples that lie in one of the inclusive ranges of `times`, or all if there are none."""
+
+    def __init__(
+        self, queue: RecordQueue, walk: Walk, is_big_endian: bool, times: list[tuple[int, int]]
+    ) -> None:
+        self._queue, self._walk, self._times = queue, walk, ffi.new("pd_range[]", times)  # C points to these
+        self._frames = walk.native.frames
+        self.native = native = ffi.new("pd_batcher *")
+        native.records, native.walk, native.big_endian = queue.native, walk.native, is_big_endian
+        native.times, native.time_count = self._times, len(times)
+        native.epoch, native.deadline = 1, NO_DEADLINE
+        self.record, self.sample = native.record, native.sample
+        """Views of the latest ones, which change as the loop runs."""
+        self.run = partial(lib.pd_batcher_run, native)
+        """Runs until Python must serve a `LoopRequest` or a request of the walk, and returns that."""
+
+    def record_bytes(self) -> bytes:
+        record = self.record
+        return ffi.buffer(record.data, record.size)[:]
+
+    def rows(self) -> Array[pd_row]:
+        """A view of the samples since the last `clear_rows`."""
+        return self.native.rows[0 : self.native.row_count]
+
+    def clear_rows(self) -> None:
+        self.native.row_count = self._frames.count = 0
+
+    def take_stack(self) -> tuple[list[int], list[int]]:
+        """Clears a batch of one sample, and returns the site numbers and PCs of its frames."""
+        frames = self._frames
+        count = frames.count
+        self.native.row_count = frames.count = 0
+        return (ffi.unpack(frames.sites, count), ffi.unpack(frames.pcs, count)) if count else ([], [])
+
+    @contextmanager
+    def adding_to(self, totals: Totals) -> Iterator[None]:
+        """Meanwhile samples make no rows. `thread_and_end` decodes the contexts of the totals."""
+        self.native.totals = totals.native
+        try:
+            yield
+        finally:
+            self.native.totals = ffi.NULL
+
+    def samples_by_end(self) -> dict[str, int]:
+        return {end: count for end, count in zip(ENDS, self.native.samples_by_end, strict=True) if count}
+
+    def invalidate_task(self, pid: int, tid: int) -> None:
+        """Makes the loop ask again for the thread contexts of a process, and of a thread id."""
+        lib.pd_batcher_forget_task(self.native, pid, tid)
+
+    def invalidate_all_tasks(self) -> None:
+        self.native.epoch += 1
+
+
+def thread_and_end(context: int) -> tuple[int, str]:
+    """The thread context's number and the end that a context in the loop's totals stands for."""
+    thread, end = divmod(context, lib.PD_ENDS)
+    return thread, ENDS[end]

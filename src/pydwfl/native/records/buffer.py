@@ -1,0 +1,40 @@
+"""Mapped memory that holds records."""
+
+import os
+
+from pydwfl.native import ffi, lib
+
+
+class Buffer:
+    def __init__(self, size: int, descriptor: int = -1) -> None:
+        """Maps a file for reading or, without a descriptor, new memory for writing."""
+        native = ffi.new("pd_buffer *")
+        if not lib.pd_buffer_map(native, descriptor, size):
+            raise OSError(ffi.errno, os.strerror(ffi.errno))
+        self.native = ffi.gc(native, lib.pd_buffer_unmap)
+        self.size = size
+
+    def read(self, start: int, size: int) -> bytes:
+        """The caller checks the bounds, here and in `write`."""
+        return ffi.buffer(self.native.data + start, size)[:]
+
+    def write(self, start: int, data: bytes | memoryview) -> None:
+        ffi.memmove(self.native.data + start, data, len(data))
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether it is pinned or holds queued records, and so must not be reused or closed."""
+        return self.native.users > 0
+
+    def pin(self) -> None:
+        self.native.users += 1
+
+    def unpin(self) -> None:
+        self.native.users -= 1
+
+    def trim(self) -> None:
+        """Drops the pages that were read from resident memory. Only for a file."""
+        lib.pd_buffer_trim(self.native)
+
+    def close(self) -> None:
+        ffi.release(self.native)

@@ -1,0 +1,52 @@
+"""Where the fields of a sample record lie."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+from pydwfl.native import ffi, lib
+
+if TYPE_CHECKING:
+    from pydwfl.native._core import pd_fields, pd_layout
+
+
+class Field(IntEnum):
+    """A field of a sample, numbered as its bit in `perf_event_attr.sample_type`."""
+
+    IP = lib.PD_FIELD_IP
+    TID = lib.PD_FIELD_TID
+    TIME = lib.PD_FIELD_TIME
+    ADDR = lib.PD_FIELD_ADDR
+    READ = lib.PD_FIELD_READ
+    CALLCHAIN = lib.PD_FIELD_CALLCHAIN
+    ID = lib.PD_FIELD_ID
+    CPU = lib.PD_FIELD_CPU
+    PERIOD = lib.PD_FIELD_PERIOD
+    STREAM_ID = lib.PD_FIELD_STREAM_ID
+    RAW = lib.PD_FIELD_RAW
+    BRANCH_STACK = lib.PD_FIELD_BRANCH_STACK
+    REGS_USER = lib.PD_FIELD_REGS_USER
+    STACK_USER = lib.PD_FIELD_STACK_USER
+    WEIGHT = lib.PD_FIELD_WEIGHT
+    DATA_SRC = lib.PD_FIELD_DATA_SRC
+    IDENTIFIER = lib.PD_FIELD_IDENTIFIER
+    TRANSACTION = lib.PD_FIELD_TRANSACTION
+    REGS_INTR = lib.PD_FIELD_REGS_INTR
+    PHYS_ADDR = lib.PD_FIELD_PHYS_ADDR
+    AUX = lib.PD_FIELD_AUX
+    CGROUP = lib.PD_FIELD_CGROUP
+    DATA_PAGE_SIZE = lib.PD_FIELD_DATA_PAGE_SIZE
+    CODE_PAGE_SIZE = lib.PD_FIELD_CODE_PAGE_SIZE
+    WEIGHT_STRUCT = lib.PD_FIELD_WEIGHT_STRUCT
+
+
+def new_layout() -> pd_layout:
+    """An empty description of an event's records, for the caller to fill in."""
+    return ffi.new("pd_layout *")
+
+
+def field_offsets(layout: pd_layout, is_swapped: bool, record: bytes) -> pd_fields | None:
+    """The `start` and `end` of each `Field` in a sample record, or None if they do not fit in it."""
+    fields = ffi.new("pd_fields *")
+    return fields if lib.pd_locate_fields(layout, is_swapped, record, len(record), fields) else None
