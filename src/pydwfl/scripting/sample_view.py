@@ -119,7 +119,11 @@ class SampleView:
     def source_name(self, site: int) -> str | None:
         """What DWARF calls the physical function at a site, unless its symbol is mangled and says more."""
         location, module = self._site(site)
-        if not isinstance(module, FileModule) or location.address is None or is_mangled(location.symbol or ""):
+        if (
+            not isinstance(module, FileModule)
+            or location.address is None
+            or is_mangled(location.symbol or "")
+        ):
             return None
         if module.binary not in self._dwarfs:
             self._dwarfs[module.binary] = open_dwarf(module.binary, location.module or "")
