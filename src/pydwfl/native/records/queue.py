@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from pydwfl.native import enough_memory, ffi, lib
 from pydwfl.native.records.buffer import Buffer
@@ -45,14 +44,14 @@ class RecordQueue:
         ffi.release(self.native)
 
 
-class ScanStop(IntEnum):
+class ScanStop:
     """Why `Scan.run` returned; records.h explains each."""
 
-    PAUSED = lib.PD_SCAN_PAUSED
-    INCOMPLETE = lib.PD_SCAN_INCOMPLETE
-    METADATA = lib.PD_SCAN_METADATA
-    NOT_A_RECORD = lib.PD_SCAN_NOT_A_RECORD
-    QUEUE_FULL = lib.PD_SCAN_QUEUE_FULL
+    PAUSED: Final = lib.PD_SCAN_PAUSED
+    INCOMPLETE: Final = lib.PD_SCAN_INCOMPLETE
+    METADATA: Final = lib.PD_SCAN_METADATA
+    NOT_A_RECORD: Final = lib.PD_SCAN_NOT_A_RECORD
+    QUEUE_FULL: Final = lib.PD_SCAN_QUEUE_FULL
 
 
 class Scan:
@@ -69,9 +68,9 @@ class Scan:
         self._buffer = buffer
         self._native.buffer, self._native.position, self._native.end = buffer.native, start, end
 
-    def run(self, budget: int) -> ScanStop:
-        """Queues the kernel's records, up to about `budget` bytes of them."""
-        return ScanStop(lib.pd_records_scan(self._queue.native, self._native, budget))
+    def run(self, budget: int) -> int:
+        """Queues the kernel's records, up to about `budget` bytes of them. Returns a `ScanStop`."""
+        return lib.pd_records_scan(self._queue.native, self._native, budget)
 
     def peek(self, size: int) -> bytes:
         return self._buffer.read(self._native.position, size)

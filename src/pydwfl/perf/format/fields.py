@@ -1,7 +1,5 @@
 """Every field of a sample as Python values: the slow path, for handlers that want them all."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -63,7 +61,7 @@ class Weights(NamedTuple):
     """Retire latency on some CPUs, pipeline stage cycles on others."""
 
 
-def locate_fields(record: bytes, event: Event, byte_order: ByteOrder) -> pd_fields:
+def locate_fields(record: bytes, event: Event, byte_order: ByteOrder) -> "pd_fields":
     """The offsets of the fields of a sample that the stream has parsed."""
     fields = field_offsets(event.layout, byte_order != sys.byteorder, record)
     if fields is None:
