@@ -1,7 +1,5 @@
 """Stops threads, copies their registers and memory, and resumes them, in one call into C."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -62,7 +60,7 @@ def copy_threads(
     }
 
 
-def _copied(thread: pd_traced_thread, buffers: list[Array[int]]) -> CopiedThread:
+def _copied(thread: "pd_traced_thread", buffers: "list[Array[int]]") -> CopiedThread:
     spans = [
         (thread.spans[index].address, memoryview(ffi.buffer(data, thread.spans[index].size)))
         for index, data in enumerate(buffers)
