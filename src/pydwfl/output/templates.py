@@ -22,7 +22,7 @@ def write_samples(
     `frame_template` serves `Hole.FRAMES` and `leaf_template` serves `Hole.LEAF`. Neither is called until
     some sample's template has its hole.
     """
-    templates = Templates(threads=Texts(), sites=Texts(), leaves=Texts(), vias=Texts(VIAS), ends=Texts(ENDS))
+    templates = Templates(VIAS, ENDS)
     frame_tables = [
         (Hole.FRAMES, frame_template, Texts(), templates.sites),
         (Hole.LEAF, leaf_template or frame_template, Texts(), templates.leaves),

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate, repeat
-from typing import TYPE_CHECKING, BinaryIO, Final, NamedTuple, Protocol
+from typing import TYPE_CHECKING, BinaryIO, Final, Protocol
 
 from pydwfl.native import ffi, lib
 from pydwfl.native.totals import Totals
@@ -95,14 +95,12 @@ class Texts:
         return {"bytes": ffi.from_buffer(self._bytes), "starts": ffi.from_buffer("uint64_t[]", self._starts)}
 
 
-class Templates(NamedTuple):
-    """The tables of a `pd_templates`."""
+class Templates:
+    """The tables of a `pd_templates`, under the same names."""
 
-    threads: Texts
-    sites: Texts
-    leaves: Texts
-    vias: Texts
-    ends: Texts
+    def __init__(self, vias: Iterable[str], ends: Iterable[str]) -> None:
+        self.threads, self.sites, self.leaves = Texts(), Texts(), Texts()
+        self.vias, self.ends = Texts(vias), Texts(ends)
 
 
 class Renderer:
@@ -114,7 +112,7 @@ class Renderer:
 
     def write_samples(self, batcher: pd_batcher, templates: Templates) -> None:
         """Writes the batcher's current rows."""
-        tables = ffi.new("pd_templates *", {name: t._fields() for name, t in templates._asdict().items()})
+        tables = ffi.new("pd_templates *", {name: t._fields() for name, t in vars(templates).items()})
         self._write(batcher.row_count, partial(lib.pd_render_rows, batcher, tables))
 
     def write_folded(self, totals: Totals, contexts: Texts, frames: Texts) -> None:
