@@ -12,7 +12,7 @@ from pydwfl.native.unwind.cpu import CFA_SLOT, Cpu, SlotValue, Translator
 from pydwfl.native.unwind.sites import VIAS
 
 if TYPE_CHECKING:
-    from pydwfl.native._core import pd_rule, pd_translator
+    from pydwfl.native._core import pd_rule
 
 
 class CompiledArch(Cpu):
@@ -76,7 +76,3 @@ def perf_translator(arch: Arch, mask: int) -> Translator:
     slots = [compiled(arch).slot(arch.perf_registers.get(index)) for index in indexes]
     pc_positions = [indexes.index(index) for index in arch.perf_pc if index in indexes]
     return Translator(slots, pc_positions)
-
-
-def translator(arch: Arch, mask: int) -> pd_translator:  # OLD
-    return perf_translator(arch, mask).native  # OLD

@@ -36,7 +36,7 @@ class ThreadContexts:
         self._recorded_arches: dict[tuple[int, int], tuple[arch.Arch, ...]] = {}
 
     def fill_space(self, thread: pd_thread_context) -> None:
-        thread.target.space = self._tasks.mappings(thread.pid).space.native
+        thread.process.space = self._tasks.mappings(thread.pid).space.native
 
     def fill(self, thread: pd_thread_context, sample: pd_sample) -> None:
         """Completes C's entry for the thread of `sample`."""
@@ -50,7 +50,7 @@ class ThreadContexts:
         arch_name = view.arch.name if view.arch else None
         thread.number = self._numbers[ThreadContext(comm, pid, tid, event.name, thread.event, arch_name)]
         self.views[thread.number] = view
-        thread.target = view.native
+        thread.process = view.native
         if view.arch is not None:
             self.arches[view.arch] = None
             thread.translator = self._translators[view.arch, event.user_register_mask].native

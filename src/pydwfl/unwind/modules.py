@@ -48,7 +48,6 @@ class CodeModule:
     def __init__(self, file_request: FileRequest | None, end: int = End.NO_UNWIND_INFO) -> None:
         self.file_request = file_request
         self.name = path_text(file_request.path) if file_request else None
-        self.wanted = file_request  # OLD
         self.is_kernel_page = file_request is not None and file_request.path in KERNEL_PAGES
         self.native = new_module(end)
 

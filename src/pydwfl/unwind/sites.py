@@ -7,9 +7,7 @@ from itertools import groupby
 from typing import TypeAlias
 
 from pydwfl.model import LAST_ADDRESS, Frame, Location, SharedLocations, frames_at
-from pydwfl.native.unwind.sites import ENDS as ENDS  # OLD
-from pydwfl.native.unwind.sites import KERNEL_MODULE, SiteKind, SiteTable
-from pydwfl.native.unwind.sites import VIAS as VIAS  # OLD
+from pydwfl.native.unwind.sites import KERNEL_MODULE, VIAS, SiteKind, SiteTable
 from pydwfl.tables import Memo
 from pydwfl.unwind.modules import CodeModule
 

@@ -19,12 +19,11 @@ FileRequests: TypeAlias = Numbering[FileRequest]
 class Mappings:
     """An `AddressSpace` without its lock and argument checks. A recording keeps one for each process."""
 
-    __slots__ = ("chosen_arches", "file_requests", "generated", "native", "sources", "space")
+    __slots__ = ("chosen_arches", "file_requests", "generated", "space")
 
     def __init__(self, file_requests: FileRequests) -> None:
         self.file_requests = file_requests
         self.space = Space()
-        self.sources, self.native = file_requests, self.space.native  # OLD
         self.generated: JitFunctions | None = None
         """What the process has put in its anonymous mappings."""
         self.chosen_arches: dict[tuple[Arch, ...], Arch | None] = {}

@@ -56,7 +56,6 @@ class Walker:
         self.max_stack = checked_integer("max_stack", max_stack, 1, LARGEST_MAX_STACK)
         self.sites = Sites(locate_kernel)
         self.walk = Walk(self.sites, self.max_stack, replay=bool(cache))
-        self.native = self.walk.native  # OLD
         self.rejection_reason: Callable[[FileRequest, Elf], str | None] = lambda file_request, elf: None
         """Why a file that was found must not be used, or None if it may be."""
         self._bindings = Memo(_new_binding)
@@ -71,9 +70,6 @@ class Walker:
         if len(arches) > 1:
             arch = self.arch_of_files(mappings, arches) or arch
         return WalkSpace(mappings, *self._bindings[arch])
-
-    target = view  # OLD
-    objection = property(None, lambda self, why: setattr(self, "rejection_reason", why))  # OLD
 
     def arch_of_files(self, mappings: Mappings, arches: tuple[Arch, ...]) -> Arch | None:
         """The CPU of the first mapped file that is found for one of `arches`."""

@@ -45,7 +45,7 @@ static int unmap_data(pd_batcher *batcher)
         return PD_FILL_SPACE;
     uint64_t start = field(batcher, MMAP_START, 8);
     batcher->phase = NEXT_RECORD;
-    if (!pd_space_unmap(batcher->thread->target.space, start, start + field(batcher, MMAP_SIZE, 8)))
+    if (!pd_space_unmap(batcher->thread->process.space, start, start + field(batcher, MMAP_SIZE, 8)))
         return PD_NO_MEMORY;
     return batcher->every_record ? PD_TAKE_RECORD : GO_ON;
 }
@@ -125,15 +125,15 @@ static bool push_kernel_frames(pd_walk *walk, const pd_sample *sample)
 static void begin_user_frames(pd_walk *walk, const pd_thread_context *thread, const pd_sample *sample)
 {
     bool has_user_ip = sample->has_ip && !sample->in_kernel, has_registers = false;
-    walk->target = thread->target;
+    walk->process = thread->process;
     if (thread->translator && sample->abi) {
         pd_translate(thread->translator, sample->registers, &walk->registers);
         if (!walk->registers.pc && has_user_ip)
             walk->registers.pc = sample->ip;
-        has_registers = walk->registers.pc && walk->registers.known >> thread->target.cpu->sp & 1;
+        has_registers = walk->registers.pc && walk->registers.known >> thread->process.cpu->sp & 1;
     }
     if (has_registers && (sample->stack_size || !sample->user_depth)) {
-        uint64_t sp = walk->registers.values[thread->target.cpu->sp] & thread->target.cpu->address_mask;
+        uint64_t sp = walk->registers.values[thread->process.cpu->sp] & thread->process.cpu->address_mask;
         walk->memory = (pd_memory){.bytes = sample->stack, .start = sp, .size = sample->stack_size};
         pd_walk_begin(walk);
     } else if (sample->user_depth) {

@@ -13,7 +13,7 @@ typedef enum {
     PD_FILL_SPACE,          /* fill in only the address space of `thread`'s process */
 } pd_batcher_request;
 
-enum { PD_BATCH_ROWS = 8192, PD_THREAD_CONTEXTS = 1024, PD_ENDS = 10 };
+enum { PD_BATCH_ROWS = 8192, PD_THREAD_CONTEXTS = 1024 };
 
 /* All that the samples of one thread, event and register ABI share, until its task next changes. */
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
     /* Filled in by Python: */
     uint32_t number;
     bool is_selected;
-    pd_target target;
+    pd_process_view process;
     const pd_translator *translator; /* null if the registers are of no use */
 } pd_thread_context;
 

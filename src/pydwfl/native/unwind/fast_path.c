@@ -92,7 +92,7 @@ static uint64_t restore(const pd_walk *walk, const passed_frame *passed, size_t 
 /* Brings the walk's registers and position up to date with the passed frames. */
 static void catch_up(pd_walk *walk, const passed_frame *passed, size_t count, uint64_t pc, uint64_t sp)
 {
-    const pd_cpu *cpu = walk->target.cpu;
+    const pd_cpu *cpu = walk->process.cpu;
     pd_registers *registers = &walk->registers;
     uint64_t given = slot_bit(cpu->sp) | slot_bit(cpu->pc);
     registers->known = restore(walk, passed, count, ~given, registers->values) | given;
@@ -113,7 +113,7 @@ static size_t least(size_t one, size_t other)
 
 void fast_path_run(pd_walk *walk)
 {
-    const pd_cpu *cpu = walk->target.cpu;
+    const pd_cpu *cpu = walk->process.cpu;
     const pd_memory memory = walk->memory;
     const pd_frames frames = walk->frames;
     const pd_site *first = &walk->sites->sites[walk->site];
@@ -142,8 +142,8 @@ void fast_path_run(pd_walk *walk)
 
         pd_mapping *its_mapping = mapping;
         if (caller_pc - 1 < mapping->start || caller_pc - 1 >= mapping->end)
-            its_mapping = pd_space_find(walk->target.space, caller_pc - 1);
-        if (!its_mapping || its_mapping->binding != walk->target.binding)
+            its_mapping = pd_space_find(walk->process.space, caller_pc - 1);
+        if (!its_mapping || its_mapping->binding != walk->process.binding)
             break;
         fast = fast_step_at(walk, its_mapping->module, caller_pc - 1 - its_mapping->bias);
         if (!fast || (rule->is_checked && walk->sites->sites[fast->site].follows_call != PD_YES))

@@ -16,6 +16,7 @@ typedef enum {
     PD_MAX_STACK,
     PD_RECORDED,
     PD_NO_USER_STACK,
+    PD_ENDS, /* how many there are */
 } pd_end;
 
 /* The modules that every table of sites starts with. */

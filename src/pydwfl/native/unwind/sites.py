@@ -15,7 +15,7 @@ def _names(enum: str, prefix: str) -> tuple[str, ...]:
     return tuple(names[value].removeprefix(prefix).lower().replace("_", "-") for value in range(len(names)))
 
 
-ENDS = _names("pd_end", "PD_")
+ENDS = _names("pd_end", "PD_")[: lib.PD_ENDS]
 VIAS = _names("pd_via", "PD_VIA_")
 KERNEL_MODULE: Final = lib.PD_MODULE_KERNEL
 

@@ -92,9 +92,9 @@ static bool replace(pd_space *space, uint64_t start, uint64_t end, const pd_mapp
     return true;
 }
 
-bool pd_space_map(pd_space *space, uint64_t start, uint64_t end, uint64_t offset, uint32_t source)
+bool pd_space_map(pd_space *space, uint64_t start, uint64_t end, uint64_t offset, uint32_t key)
 {
-    return replace(space, start, end, &(pd_mapping){.start = start, .end = end, .offset = offset, .source = source});
+    return replace(space, start, end, &(pd_mapping){.start = start, .end = end, .offset = offset, .key = key});
 }
 
 bool pd_space_unmap(pd_space *space, uint64_t start, uint64_t end)

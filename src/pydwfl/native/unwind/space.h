@@ -8,7 +8,7 @@ typedef struct pd_module pd_module;
 
 typedef struct {
     uint64_t start, end, offset;
-    uint32_t source; /* what is mapped; only Python knows what the number means */
+    uint32_t key; /* Python's number for what is mapped */
 
     /* Python fills these in when a walk first needs them. They hold for walks with the same `binding`. */
     uint64_t binding;
@@ -25,7 +25,7 @@ typedef struct {
 pd_space *pd_space_new(void);
 void pd_space_free(pd_space *space);
 bool pd_space_copy(pd_space *copy, const pd_space *space);
-bool pd_space_map(pd_space *space, uint64_t start, uint64_t end, uint64_t offset, uint32_t source);
+bool pd_space_map(pd_space *space, uint64_t start, uint64_t end, uint64_t offset, uint32_t key);
 bool pd_space_unmap(pd_space *space, uint64_t start, uint64_t end);
 
 /* Null if there is none. The result is valid until the space changes. */

@@ -19,7 +19,7 @@ class MappedRange(NamedTuple):
     @classmethod
     def of(cls, mapping: "pd_mapping") -> Self:
         """A copy, since C moves its mappings whenever their space changes."""
-        return tuple.__new__(cls, (mapping.start, mapping.end, mapping.offset, mapping.source))
+        return tuple.__new__(cls, (mapping.start, mapping.end, mapping.offset, mapping.key))
 
 
 class Space:

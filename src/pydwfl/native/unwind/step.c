@@ -5,7 +5,7 @@ enum { FARTHEST_FRAME = 1 << 16 };
 bool pd_walk_read(const pd_walk *walk, uint64_t address, uint64_t *word)
 {
     const pd_memory *memory = &walk->memory;
-    const pd_cpu *cpu = walk->target.cpu;
+    const pd_cpu *cpu = walk->process.cpu;
     uint64_t offset = address - memory->start;
     if (offset < memory->size && memory->size - offset >= cpu->word_size)
         *word = word_at(cpu, memory->bytes + offset);
@@ -29,7 +29,7 @@ static void set(pd_registers *registers, uint8_t slot, uint64_t value)
 
 static uint64_t stack_pointer(const pd_walk *walk)
 {
-    return walk->registers.values[walk->target.cpu->sp];
+    return walk->registers.values[walk->process.cpu->sp];
 }
 
 static bool sum_of(const pd_walk *walk, const pd_value *value, step_facts facts, uint64_t *sum)
@@ -37,7 +37,7 @@ static bool sum_of(const pd_walk *walk, const pd_value *value, step_facts facts,
     if (value->base == PD_CFA ? !facts.has_cfa : !is_known(&walk->registers, value->base))
         return false;
     uint64_t base = value->base == PD_CFA ? facts.cfa : walk->registers.values[value->base];
-    *sum = (base + (uint64_t)value->offset) & walk->target.cpu->address_mask;
+    *sum = (base + (uint64_t)value->offset) & walk->process.cpu->address_mask;
     return true;
 }
 
@@ -153,7 +153,7 @@ static bool was_popped(const pd_walk *walk, const pd_value *value, step_facts fa
     uint64_t address, sp = stack_pointer(walk);
     if (!value->load || !sum_of(walk, value, facts, &address) || address >= sp)
         return false;
-    return is_known(&walk->registers, value->slot) && !(was_read && sp - address <= walk->target.cpu->red_zone);
+    return is_known(&walk->registers, value->slot) && !(was_read && sp - address <= walk->process.cpu->red_zone);
 }
 
 static void recover_popped(pd_walk *walk, const pd_rule *rule, step_facts *facts)

@@ -52,14 +52,14 @@ static int finish(pd_walk *walk, int end)
 
 /* A signed return address has its signature above the CPU's address width. No file records that width, so the
  * highest mapping stands in for it. */
-static uint64_t code_address_mask(const pd_target *target)
+static uint64_t code_address_mask(const pd_process_view *process)
 {
-    const pd_cpu *cpu = target->cpu;
+    const pd_cpu *cpu = process->cpu;
     if (!cpu)
         return UINT64_MAX;
     uint64_t mask = cpu->pc_mask & cpu->address_mask;
-    if (cpu->signs_return_addresses && target->space->count) {
-        uint64_t highest = target->space->mappings[target->space->count - 1].end - 1;
+    if (cpu->signs_return_addresses && process->space->count) {
+        uint64_t highest = process->space->mappings[process->space->count - 1].end - 1;
         mask &= UINT64_MAX >> __builtin_clzll(highest | UINT64_C(1) << (FEWEST_ADDRESS_BITS - 1));
     }
     return mask;
@@ -78,7 +78,7 @@ static void prefetch_frames(pd_walk *walk)
 void pd_walk_begin(pd_walk *walk)
 {
     prefetch_frames(walk);
-    const pd_cpu *cpu = walk->target.cpu;
+    const pd_cpu *cpu = walk->process.cpu;
     pd_registers *registers = &walk->registers;
     registers->pc &= cpu->pc_mask & cpu->address_mask;
     if (cpu->address_mask != UINT64_MAX)
@@ -88,7 +88,7 @@ void pd_walk_begin(pd_walk *walk)
         registers->values[cpu->pc] = registers->pc;
         registers->known |= slot_bit(cpu->pc);
     }
-    walk->pc_mask = code_address_mask(&walk->target);
+    walk->pc_mask = code_address_mask(&walk->process);
     walk->depth = 0;
     walk->ran_past_copy = false;
     walk->phase = ENTER_FIRST;
@@ -96,7 +96,7 @@ void pd_walk_begin(pd_walk *walk)
 
 void pd_walk_begin_chain(pd_walk *walk, const uint64_t *chain, uint32_t depth, bool is_exact)
 {
-    walk->pc_mask = code_address_mask(&walk->target);
+    walk->pc_mask = code_address_mask(&walk->process);
     walk->chain = chain;
     walk->chain_depth = depth;
     walk->chain_is_exact = is_exact;
@@ -119,11 +119,11 @@ static int find_site(pd_walk *walk, uint64_t pc, pd_site_kind kind, uint32_t *si
     uint64_t address = pc - (kind != PD_ACTIVATION);
     pd_mapping *mapping = walk->depth ? walk->mapping : NULL; /* most callers are in their callee's file */
     if (!mapping || address < mapping->start || address >= mapping->end)
-        mapping = pd_space_find(walk->target.space, address);
+        mapping = pd_space_find(walk->process.space, address);
     if (!mapping && kind != PD_ACTIVATION) /* a signal trampoline may be the first thing in its page */
-        mapping = pd_space_find(walk->target.space, pc);
+        mapping = pd_space_find(walk->process.space, pc);
     walk->mapping = mapping;
-    if (mapping && mapping->binding != walk->target.binding)
+    if (mapping && mapping->binding != walk->process.binding)
         return PD_BIND_MAPPING;
     *site = mapping ? pd_sites_intern(walk->sites, mapping->module->id, address - mapping->bias, kind)
                     : pd_sites_intern(walk->sites, PD_MODULE_UNMAPPED, address, kind);
@@ -176,7 +176,7 @@ static int reject(pd_walk *walk, int end)
 static bool is_on_stack(pd_walk *walk, const pd_registers *registers)
 {
     walk->stack_code = registers->pc;
-    return registers->pc - registers->values[walk->target.cpu->sp] < FARTHEST_TRAMPOLINE;
+    return registers->pc - registers->values[walk->process.cpu->sp] < FARTHEST_TRAMPOLINE;
 }
 
 static int enter_caller(pd_walk *walk)
@@ -245,7 +245,7 @@ static int plan(pd_walk *walk)
         return PD_STEP_BY_STACK;
     if (module->planning != PD_PLAN_NEVER) {
         pd_cfi_row row =
-            pd_sites_fetch_row(walk->sites, module, walk->target.cpu, site->address, site->kind == PD_ACTIVATION);
+            pd_sites_fetch_row(walk->sites, module, walk->process.cpu, site->address, site->kind == PD_ACTIVATION);
         if (row.status == PD_ROW_NO_MEMORY)
             return PD_NO_MEMORY;
         if (row.status == PD_ROW_NONE || row.status == PD_ROW_DOUBTFUL || module->planning == PD_PLAN_ALWAYS) {
@@ -266,7 +266,7 @@ static int step(pd_walk *walk)
         return is_on_stack(walk, &walk->registers) ? PD_READ_STACK_CODE : finish(walk, PD_UNMAPPED);
     if (!site->is_planned)
         return plan(walk);
-    uint8_t result = walk->target.cpu->result;
+    uint8_t result = walk->process.cpu->result;
     if (site->follows_clone && !(walk->registers.known & slot_bit(result)))
         return finish(walk, PD_NO_UNWIND_INFO);
     if (site->follows_clone && walk->registers.values[result] == 0)

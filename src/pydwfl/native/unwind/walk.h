@@ -28,7 +28,7 @@ typedef struct {
     const pd_cpu *cpu;
     pd_space *space;
     uint64_t binding;
-} pd_target;
+} pd_process_view;
 
 /* A copy of the stack from the address `start` up. */
 typedef struct {
@@ -57,7 +57,7 @@ typedef struct {
     pd_frames frames;
 
     /* Set before pd_walk_begin. */
-    pd_target target;
+    pd_process_view process;
     pd_memory memory;
     pd_registers registers;
 

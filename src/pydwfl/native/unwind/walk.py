@@ -40,7 +40,7 @@ class ProcessView:
 
     def __init__(self, cpu: Cpu | None, space: Space, binding: int) -> None:
         self.native = (cpu.native if cpu else _NULL, space.native, binding)
-        """The fields of C's struct. They must be kept alive for as long as C has a copy of them."""
+        """The fields of a `pd_process_view`. This object must outlive C's copies of them."""
 
 
 _View = TypeVar("_View", bound=ProcessView)
@@ -90,7 +90,7 @@ class Walk:
         else:
             reader, borrowed = memory, ffi.new_handle(memory)
             walk.memory = _NULL, 0, 0, lib.py_read_word, borrowed
-        walk.target = process.native
+        walk.process = process.native
         walk.registers = registers[0]
         self._frames.count = 0
         lib.pd_walk_begin(walk)
@@ -123,7 +123,7 @@ class Walk:
 
     def bind_mapping(self, module: pd_module, bias: int) -> None:
         mapping = self.native.mapping
-        mapping.module, mapping.bias, mapping.binding = module, bias % (1 << 64), self.native.target.binding
+        mapping.module, mapping.bias, mapping.binding = module, bias % (1 << 64), self.native.process.binding
 
     def offer_step(self, caller: pd_registers | None, unreadable: int | None) -> None:
         """The caller that libdw found, if any, and an address that it could not read, if any."""

@@ -41,7 +41,7 @@ static inline bool is_copied(const pd_memory *memory, uint64_t cfa, int32_t star
 static inline uint64_t value_in_frame(const pd_walk *walk, const pd_value *value, uint64_t cfa)
 {
     uint64_t offset = cfa + (uint64_t)value->offset - walk->memory.start;
-    return value->load ? word_at(walk->target.cpu, walk->memory.bytes + offset) : cfa;
+    return value->load ? word_at(walk->process.cpu, walk->memory.bytes + offset) : cfa;
 }
 
 /* Recovers what a rule needs and the frame lacks, before either kind of step. */
