@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
+from pydwfl.compression import PIECE_SIZE, CorruptError, Unpacker
 from pydwfl.native.records.buffer import Buffer
 from pydwfl.native.records.constants import RecordType
 from pydwfl.native.records.queue import MOST_RUNS, RecordQueue, Scan, ScanStop
 from pydwfl.perf.format import limits
 from pydwfl.perf.format.buffers import Buffers, Piece
-from pydwfl.perf.format.compression import PIECE_SIZE, CorruptError, Unpacker
 from pydwfl.perf.format.cursor import Cursor, MalformedError
 from pydwfl.perf.format.limits import UnusableError
 from pydwfl.perf.format.metadata import TRACING_DATA, Metadata

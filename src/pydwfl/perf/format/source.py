@@ -9,11 +9,10 @@ from contextlib import ExitStack, suppress
 from itertools import chain
 from typing import Any, BinaryIO, TypeAlias
 
-from pydwfl.compression import compressor_of
+from pydwfl.compression import PIECE_SIZE, CorruptError, Unpacker, compressor_of
 from pydwfl.errors import UsageError
 from pydwfl.perf.format import limits
 from pydwfl.perf.format.buffers import Piece, TemporaryFile
-from pydwfl.perf.format.compression import PIECE_SIZE, CorruptError, Unpacker
 from pydwfl.perf.format.header import PIPE_HEADER_SIZE
 from pydwfl.perf.format.limits import UnusableError
 

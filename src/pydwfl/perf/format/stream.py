@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import chain
 from sys import byteorder as host_byte_order
 
+from pydwfl.compression import MissingCodecError
 from pydwfl.errors import InputError, UsageError
 from pydwfl.native.records.buffer import Buffer
 from pydwfl.native.records.queue import RecordQueue
@@ -147,7 +148,7 @@ class RecordStream:
     def _input_errors(self) -> Iterator[None]:
         try:
             yield
-        except UnusableError as error:
+        except (UnusableError, MissingCodecError) as error:
             raise InputError(f"{self.name} {error}") from None
         except FileNotFoundError as error:
             raise InputError(
