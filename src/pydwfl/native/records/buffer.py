@@ -6,8 +6,6 @@ from pydwfl.native import ffi, lib
 
 
 class Buffer:
-    users: int  # only for perf/format/framing.py, which scanner.py replaces
-
     def __init__(self, size: int, descriptor: int = -1) -> None:
         """Maps a file for reading or, without a descriptor, new memory for writing."""
         native = ffi.new("pd_buffer *")

@@ -22,12 +22,12 @@ InputName: TypeAlias = "str | bytes | os.PathLike[str] | BinaryIO"
 _PACKED_PIECE_SIZE = 16 << 10
 
 
-def name_of(origin: InputName) -> str:
-    if isinstance(origin, str | bytes | os.PathLike):
-        return "standard input" if origin == "-" else os.fsdecode(origin)
-    if not hasattr(origin, "read") or isinstance(origin, io.TextIOBase):
-        raise UsageError(f"a recording is a path or a file opened in binary mode, not {origin!r}")
-    name = getattr(origin, "name", None)
+def name_of(source: InputName) -> str:
+    if isinstance(source, str | bytes | os.PathLike):
+        return "standard input" if source == "-" else os.fsdecode(source)
+    if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+        raise UsageError(f"a recording is a path or a file opened in binary mode, not {source!r}")
+    name = getattr(source, "name", None)
     return name if isinstance(name, str) else "the input"
 
 
@@ -54,17 +54,17 @@ def _descriptor(file: BinaryIO) -> int | None:
 class InputFile:
     """The bytes of a recording, or of a directory's `data` file, with any outer compression removed."""
 
-    def __init__(self, origin: InputName, resources: ExitStack) -> None:
+    def __init__(self, source: InputName, resources: ExitStack) -> None:
         self._resources = resources
         self.path: str | None = None
         self.directory: str | None = None
         self.wrappers: list[str] = []
         self.size: int | None = None
         self.bytes_read = 0
-        self.complaint: str | None = None
+        self.unpacking_problem: str | None = None
         """Why the unpacked bytes ended early, if they did."""
 
-        self._file = self._open(origin)
+        self._file = self._open(source)
         self._is_whole_file = False
         self._descriptor = _descriptor(self._file)
         self._scratch = memoryview(bytearray())
@@ -77,8 +77,8 @@ class InputFile:
             limits.check_limit(len(self.wrappers), limits.MOST_WRAPPERS, "layers of compression")
             self._pieces = self._unpack(wrapper, self._pieces)
             self.start = self._peek()
-        if self.complaint and len(self.start) < PIPE_HEADER_SIZE:
-            raise UnusableError(f"cannot be unpacked: {self.complaint}; copy it again")
+        if self.unpacking_problem and len(self.start) < PIPE_HEADER_SIZE:
+            raise UnusableError(f"cannot be unpacked: {self.unpacking_problem}; copy it again")
 
     @property
     def is_mappable(self) -> bool:
@@ -107,16 +107,16 @@ class InputFile:
             copy.append(piece)
         return copy.file
 
-    def _open(self, origin: InputName) -> BinaryIO:
-        if origin == "-":
+    def _open(self, source: InputName) -> BinaryIO:
+        if source == "-":
             if sys.stdin is None:
                 raise UnusableError("is closed; name a recording, or pipe one in")
             return sys.stdin.buffer
-        if not isinstance(origin, str | bytes | os.PathLike):
-            if getattr(origin, "closed", False):
+        if not isinstance(source, str | bytes | os.PathLike):
+            if getattr(source, "closed", False):
                 raise UsageError("the recording's file is closed")
-            return origin
-        self.path = os.fsdecode(origin)
+            return source
+        self.path = os.fsdecode(source)
         if "\0" in self.path:
             raise UsageError(f"{self.path!r} is not a valid path")
         if not os.path.isdir(self.path):
@@ -182,7 +182,7 @@ class InputFile:
                 limits.check_expansion(self.bytes_read, unpacked)
                 yield piece
         except CorruptError:
-            self.complaint = f"its {wrapper} data is corrupt after {unpacked:,} unpacked bytes"
+            self.unpacking_problem = f"its {wrapper} data is corrupt after {unpacked:,} unpacked bytes"
         else:
             if unpacker.is_inside_frame:
-                self.complaint = f"its {wrapper} data is cut off after {unpacked:,} unpacked bytes"
+                self.unpacking_problem = f"its {wrapper} data is cut off after {unpacked:,} unpacked bytes"

@@ -81,7 +81,9 @@ class RecordStream:
     @property
     def damage(self) -> list[str]:
         """A sentence for each fault found so far."""
-        return self._damage.sentences(self._input.complaint, self._results.first_bad_metadata, self.queue)
+        return self._damage.sentences(
+            self._input.unpacking_problem, self._results.first_bad_metadata, self.queue
+        )
 
     @property
     def form(self) -> str:
