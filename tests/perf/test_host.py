@@ -9,7 +9,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import pydwfl
-from pydwfl.binaries.kernel import running as running_kernel
+from pydwfl.binaries.files.vdso import own_vdso
 from pydwfl.elf.file import Elf
 
 from support import program
@@ -89,7 +89,7 @@ def test_a_containers_file_is_not_taken_for_the_hosts(tmp_path, system_file, is_
 
 @pytest.mark.parametrize("is_this_host", [False, True])
 def test_inodes_stand_in_for_a_lost_host_name(tmp_path, system_file, is_this_host):
-    data, (device, inode), vdso = nameless_recording(), node_of(system_file), running_kernel.vdso()
+    data, (device, inode), vdso = nameless_recording(), node_of(system_file), own_vdso()
     data.mmap(1, 1 << 32, 1 << 24, system_file, node=(device, inode + (not is_this_host)))
     for pid, start in ((1, 1 << 40), (2, 1 << 30)):  # the second is a 32-bit task's, which is another
         data.mmap(pid, start, len(vdso.data), "[vdso]")
@@ -100,7 +100,7 @@ def test_inodes_stand_in_for_a_lost_host_name(tmp_path, system_file, is_this_hos
 @pytest.mark.parametrize("hostname", [platform.node(), "board"])
 @pytest.mark.parametrize("release", [platform.release(), "2.6.39"])
 def test_our_vdso_serves_only_our_kernel(tmp_path, hostname, release):
-    data, vdso = nameless_recording(), running_kernel.vdso()
+    data, vdso = nameless_recording(), own_vdso()
     data.features |= {HOSTNAME: data.string(hostname), RELEASE: data.string(release)}
     data.mmap(1, 1 << 40, len(vdso.data), "[vdso]")
     data.sample(1, ip=1 << 40)

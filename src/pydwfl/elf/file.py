@@ -3,9 +3,8 @@
 import os
 import stat
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
-from operator import itemgetter
 from typing import NamedTuple, Self, TypeAlias
 
 from pydwfl.arch import Arch, of_elf
@@ -67,14 +66,6 @@ class Section(NamedTuple):
     info: int
     alignment: int
     entry_size: int
-
-
-class SymbolEntry(NamedTuple):
-    name: bytes
-    type: int
-    section: int
-    value: int
-    size: int
 
 
 Note: TypeAlias = tuple[bytes, int, bytes]
@@ -279,29 +270,6 @@ class Elf:
     def notes(self, offset: int, size: int, alignment: int) -> list[Note]:
         """The notes in an area of the file."""
         return parse_notes(self.slice(offset, size), self.layout("III"), alignment)
-
-    def symbols(self) -> Iterator[SymbolEntry]:
-        """The entries of .symtab, slowly: this is not for naming addresses in bulk."""
-        names, rows = self.symbol_rows(self.section(".symtab"))
-        for start, info, section, value, size in rows:
-            yield SymbolEntry(_string_at(names, start), info & 0xF, section, value, size)
-
-    def symbol_rows(self, table: Section | None) -> tuple[bytes, Iterable[tuple[int, ...]]]:
-        """A symbol table's strings, and each entry's name offset, info, section, value and size."""
-        if table is None or table.link >= len(self.sections):
-            return b"", ()
-        strings = self.sections[table.link]
-        is_wide = self.address_size == 8
-        layout = self.layout("IBxHWW" if is_wide else "IWWBxH")
-        data = self.slice(table.offset, table.size)
-        rows = layout.iter_unpack(data[: len(data) - len(data) % layout.size])
-        names = self.slice(strings.offset, strings.size)
-        return names, rows if is_wide else map(itemgetter(0, 3, 4, 1, 2), rows)
-
-    def symbol_value(self, name: str) -> int | None:
-        """Each call scans .symtab."""
-        wanted = name.encode()
-        return next((entry.value for entry in self.symbols() if entry.name == wanted), None)
 
     @property
     def span(self) -> tuple[int, int]:

@@ -4,22 +4,46 @@ from typing import NamedTuple
 
 from pydwfl.elf.file import PT_DYNAMIC, Elf, Section
 from pydwfl.errors import InputError
+from pydwfl.native.symbols.tables import SymbolColumns, decode
+
+STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
 
 _SHT_SYMTAB, _SHT_DYNSYM, _SHT_GNU_VERSYM = 2, 11, 0x6FFFFFFF
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 4, 5, 6, 10
 _DT_GNU_HASH, _DT_VERSYM = 0x6FFFFEF5, 0x6FFFFFF0
 _LARGEST_MINI_DEBUG_INFO = 256 << 20
+_LONGEST_NAME = 4096
 _NOTHING = memoryview(b"")
 
 
 class SymbolTable(NamedTuple):
-    """Views of a file, which `owner` keeps valid."""
+    """A symbol table and its strings, as views of a file that `owner` keeps valid."""
 
     owner: Elf
     entries: memoryview
     names: memoryview
     versions: memoryview = _NOTHING
     exports_only: bool = False
+
+    def columns(self) -> SymbolColumns:
+        """Decodes every entry. To name addresses, use a `SymbolIndex` instead."""
+        return decode(self.entries, self.owner.address_size, self.owner.byte_order)
+
+    def name_at(self, offset: int) -> bytes:
+        """The name at an offset in the string table."""
+        return bytes(self.names[offset : offset + _LONGEST_NAME]).partition(b"\0")[0]
+
+    def name_of(self, number: int) -> bytes:
+        """The name of one entry; empty if the table has no such entry."""
+        size = symbol_size(self.owner)
+        offsets = self._replace(entries=self.entries[number * size :][:size]).columns().name
+        return self.name_at(offsets[0]) if offsets else b""
+
+    def value_of(self, name: str) -> int | None:
+        """The value of the first symbol of that name. Each call scans the table."""
+        key, names, columns = name.encode() + b"\0", bytes(self.names), self.columns()
+        entries = zip(columns.name, columns.value, strict=True)
+        return next((value for offset, value in entries if names.startswith(key, offset)), None)
 
 
 def contents(elf: Elf, section: Section) -> memoryview:
@@ -103,7 +127,7 @@ def whole_entries(area: memoryview, size: int) -> memoryview:
 
 
 def _count_dynamic_symbols(elf: Elf, tags: dict[int, int]) -> int:
-    """No tag holds the count; only the hash tables imply it."""
+    """The number of .dynsym entries. No dynamic tag holds it; only the hash tables imply it."""
     word = elf.layout("I")
 
     def words(area: memoryview) -> list[int]:

@@ -45,4 +45,9 @@ def column(structs: Struct, count: int, field: str) -> list[int]:
     return numbers[member.offset // size :: stride // size].tolist()
 
 
-__all__ = ["column", "enough_memory", "ffi", "lib"]
+def own_memory(address: int, size: int) -> bytes:
+    """A copy of this process's memory, which must be mapped."""
+    return ffi.buffer(ffi.cast("char *", address), size)[:]
+
+
+__all__ = ["column", "enough_memory", "ffi", "lib", "own_memory"]

@@ -9,7 +9,8 @@ from functools import cached_property
 
 from pydwfl.binaries.files.finder import FileRequest, Finder
 from pydwfl.binaries.files.trees import HOST
-from pydwfl.binaries.kernel import running as running_kernel
+from pydwfl.binaries.files.vdso import own_vdso
+from pydwfl.binaries.kernel import running
 from pydwfl.binaries.kernel.symbols import KERNEL_IMAGE
 from pydwfl.elf.file import PF_X, Elf, same_build_id
 from pydwfl.errors import InputError
@@ -72,7 +73,7 @@ class HostFiles:
         path = request.path
         if self._is_other_file_at_path(request, elf):
             return "another file was mapped under this path, as in a container or before a rebuild"
-        if request.build_id or self._finder.places.root is not HOST or elf.name != path:
+        if request.build_id or self._finder.search_path.root is not HOST or elf.name != path:
             return None
         mapping = self._first_mappings.get((path, request.inode))
         is_foreign = mapping is not None and self._device_and_inode(path)[1] != request.inode & _INODE_MASK
@@ -103,7 +104,7 @@ class HostFiles:
 
     def _device_and_inode(self, path: str) -> tuple[int, int]:
         """The device and inode of this host's file, or zeros. Under --symfs the host is not looked at."""
-        if self._finder.places.root is HOST:
+        if self._finder.search_path.root is HOST:
             with suppress(OSError):
                 status = os.stat(path)
                 return status.st_dev, status.st_ino & _INODE_MASK
@@ -115,11 +116,11 @@ class HostFiles:
 
     @cached_property
     def _own_kernel_build_id(self) -> str | None:
-        return running_kernel.build_id()
+        return running.build_id()
 
     @cached_property
     def _own_vdso_build_id(self) -> str | None:
-        vdso = running_kernel.vdso()
+        vdso = own_vdso()
         return vdso.build_id if vdso else None
 
     @cached_property

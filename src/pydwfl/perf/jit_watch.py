@@ -19,7 +19,7 @@ class JitWatch:
         self._loop = loop
         self._walker = walker
         folder = os.path.dirname(os.path.abspath(stream.name)) if os.path.exists(stream.name) else None
-        self._search_path = JitSearchPath(walker.finder.places.root, folder)
+        self._search_path = JitSearchPath(walker.finder.search_path.root, folder)
         self._processes: list[JitFunctions] = []
         self._due: dict[JitFunctions, int] = {}
 
@@ -34,7 +34,7 @@ class JitWatch:
         problems = (f"{file.problem}." for process in processes for file in process.files if file.problem)
         notes = list(dict.fromkeys(problems))[:_MOST_NOTES]
         if lacking := [p for p in processes if p.has_unknown_code and not any(f.found for f in p.files)]:
-            paths = " or ".join(place.place for place in lacking[0].files[-1].places)
+            paths = " or ".join(file.place for file in lacking[0].files[-1].candidates)
             others = f", and likewise for {len(lacking) - 1} more" if lacking[1:] else ""
             notes.append(
                 f"A process ran generated code, but there is no {paths}{others}: have the JIT write "

@@ -8,10 +8,10 @@ from pydwfl.binaries.jit.functions import jit_location
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.bindings import GLOBAL, LOCAL, WEAK, bindings
 from pydwfl.binaries.symbols.demangle import is_mangled
-from pydwfl.binaries.symbols.dwarf import Dwarf, open_dwarf
+from pydwfl.binaries.symbols.dwarf import open_dwarf
 from pydwfl.binaries.symbols.namer import Namer
-from pydwfl.model import Location, decode_text, path_text
-from pydwfl.native import ffi, lib
+from pydwfl.model import Location, path_text
+from pydwfl.native.symbols.dwarf import Dwarf
 from pydwfl.perf.batcher import Batcher
 from pydwfl.tables import Memo
 from pydwfl.unwind.modules import CodeModule, FileModule, is_anonymous
@@ -128,8 +128,8 @@ class SampleView:
         if module.binary not in self._dwarfs:
             self._dwarfs[module.binary] = open_dwarf(module.binary, location.module or "")
         dwarf = self._dwarfs[module.binary]
-        name = dwarf and lib.pd_source_name(dwarf.handle, location.address)
-        return self._namer.function_name(decode_text(ffi.string(name))) if name else None
+        name = dwarf.source_name(location.address or 0) if dwarf else None
+        return self._namer.function_name(name) if name is not None else None
 
     def _site(self, site: int) -> tuple[Location, CodeModule]:
         return self.sites.locations[site], self.sites.modules[self.sites.site(site).module]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from pydwfl import Error
 from pydwfl.binaries.files.finder import Finder
-from pydwfl.binaries.kernel import running as running_kernel
+from pydwfl.binaries.kernel import running
 from pydwfl.binaries.kernel.kallsyms import Kallsyms
 from pydwfl.binaries.kernel.symbols import KernelSymbols
 from pydwfl.binaries.symbols.namer import Namer
@@ -250,8 +250,8 @@ def test_another_kernels_vmlinux_is_refused(vmlinux):
     ],
 )
 def test_the_hosts_list_serves_only_its_own_kernel(copy, monkeypatch, recorded, is_used):
-    monkeypatch.setattr(running_kernel, "KALLSYMS", str(copy))
-    monkeypatch.setattr(running_kernel, "build_id", lambda: ID)
+    monkeypatch.setattr(running, "KALLSYMS", str(copy))
+    monkeypatch.setattr(running, "build_id", lambda: ID)
     address = TEXT + recorded.get("slide", 0) + 0x200
     assert names(kernel(**recorded), address) == ["schedule+0x0" if is_used else None]
 

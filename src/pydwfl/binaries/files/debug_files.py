@@ -14,7 +14,7 @@ _DWARF = ".debug_info"
 _USEFUL = (_DWARF, ".debug_line", ".debug_frame", ".symtab")
 
 
-class Origin(NamedTuple):
+class FileOrigin(NamedTuple):
     """How an open file was come by."""
 
     file: TreeFile | None
@@ -22,7 +22,7 @@ class Origin(NamedTuple):
     recorded_path: str = ""
 
 
-def find_debug_file(places: SearchPath, elf: Elf, origin: Origin) -> tuple[Elf, TreeFile] | None:
+def find_debug_file(search_path: SearchPath, elf: Elf, origin: FileOrigin) -> tuple[Elf, TreeFile] | None:
     """The first file of the same build that has DWARF; failing that, the first that adds anything."""
     lacking = [name for name in _USEFUL if not elf.has_section(name)]
     if _DWARF not in lacking and ".symtab" not in lacking:
@@ -37,14 +37,14 @@ def find_debug_file(places: SearchPath, elf: Elf, origin: Origin) -> tuple[Elf, 
         return checksum is not None and checksum == _crc32(candidate)
 
     second_best = None
-    for candidate, file in _accepted(_debug_candidates(places, elf.build_id, link, origin), belongs):
+    for candidate, file in _accepted(_debug_candidates(search_path, elf.build_id, link, origin), belongs):
         if candidate.has_section(_DWARF) or _DWARF not in lacking:
             return candidate, file
         second_best = second_best or (candidate, file)
     return second_best
 
 
-def find_dwz_file(places: SearchPath, elf: Elf, origin: Origin) -> tuple[Elf, TreeFile] | None:
+def find_dwz_file(search_path: SearchPath, elf: Elf, origin: FileOrigin) -> tuple[Elf, TreeFile] | None:
     """The file of DWARF that several debug files share."""
     name, _, raw_id = _contents(elf, ".gnu_debugaltlink").partition(b"\0")
     if not raw_id:
@@ -53,40 +53,42 @@ def find_dwz_file(places: SearchPath, elf: Elf, origin: Origin) -> tuple[Elf, Tr
 
     def candidates() -> Candidates:
         if link.startswith("/"):
-            yield from places.at(link)
+            yield from search_path.at(link)
         else:
-            yield from (folder.below(link) for folder in _folders(places, origin, build_id))
-        yield from places.installed(build_id)
-        yield from places.searched(build_id, os.path.basename(link))
-        yield from places.served(build_id, "debuginfo")
+            yield from (folder.below(link) for folder in _folders(search_path, origin, build_id))
+        yield from search_path.installed(build_id)
+        yield from search_path.searched(build_id, os.path.basename(link))
+        yield from search_path.served(build_id, "debuginfo")
 
     return next(_accepted(candidates(), lambda candidate: not mismatch(candidate, build_id)), None)
 
 
-def _debug_candidates(places: SearchPath, build_id: str | None, link: str, origin: Origin) -> Candidates:
+def _debug_candidates(
+    search_path: SearchPath, build_id: str | None, link: str, origin: FileOrigin
+) -> Candidates:
     name = os.path.basename(origin.recorded_path)
     if build_id:
-        yield from places.cached(build_id, "debug")
-        yield from places.installed(build_id)
+        yield from search_path.cached(build_id, "debug")
+        yield from search_path.installed(build_id)
     # By its own name too: the copy that was found first may be the stripped one of two.
     names = [name for name in dict.fromkeys([link, name and f"{name}.debug", name]) if name]
-    for folder in _folders(places, origin, build_id):
+    for folder in _folders(search_path, origin, build_id):
         system = [TreeFile(folder.tree, SYSTEM_DEBUG + path) for path in usr_merged(folder.path)]
         for place in (folder, folder.below(".debug"), *system):
             yield from map(place.below, names)
     if link:
-        for index in places.searches:
+        for index in search_path.searches:
             yield from index.named(link)
     if build_id:
-        yield from places.searched(build_id, name)
-        yield from places.served(build_id, "debuginfo")
+        yield from search_path.searched(build_id, name)
+        yield from search_path.served(build_id, "debuginfo")
 
 
-def _folders(places: SearchPath, origin: Origin, build_id: str | None) -> list[TreeFile]:
+def _folders(search_path: SearchPath, origin: FileOrigin, build_id: str | None) -> list[TreeFile]:
     """Where the file was on the recorded machine, and where it is here."""
     folders = []
     if origin.recorded_path.startswith("/"):
-        folders += places.at(os.path.dirname(origin.recorded_path), has_build_id=bool(build_id))
+        folders += search_path.at(os.path.dirname(origin.recorded_path), has_build_id=bool(build_id))
     if origin.file:
         tree, path = origin.file
         with suppress(FileProblem):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.checks import mismatch, oversized, unfit_to_run
-from pydwfl.binaries.files.debug_files import Origin, find_debug_file, find_dwz_file
+from pydwfl.binaries.files.debug_files import FileOrigin, find_debug_file, find_dwz_file
 from pydwfl.binaries.files.search_path import Attempt, Candidates, Path, SearchPath
 from pydwfl.binaries.files.trees import HOST, TreeFile
-from pydwfl.binaries.kernel import running as running_kernel
+from pydwfl.binaries.files.vdso import own_vdso
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.elf.file import Elf, FileProblem, build_id_key
 from pydwfl.errors import InputError
@@ -97,16 +97,16 @@ class Finder:
         search: Iterable[Path] = (),
         debuginfod: bool = False,
     ) -> None:
-        self.places = SearchPath(symfs, buildid_dir, search, debuginfod)
+        self.search_path = SearchPath(symfs, buildid_dir, search, debuginfod)
         self._lookups: dict[tuple[FileRequest, tuple[Arch, ...]], Lookup] = {}
         self._by_build_id: dict[tuple[str, Arch | None], Binary] = {}
         self._by_file: dict[Hashable, Binary] = {}
 
-    def find(self, wanted: FileRequest, arches: Sequence[Arch]) -> Lookup:
-        """The file that `wanted` describes, built for one of `arches` if any are given."""
-        key = wanted, tuple(arches)
+    def find(self, request: FileRequest, arches: Sequence[Arch]) -> Lookup:
+        """The file that `request` describes, built for one of `arches` if any are given."""
+        key = request, tuple(arches)
         if key not in self._lookups:
-            self._lookups[key] = self._look_up(wanted, arches)
+            self._lookups[key] = self._look_up(request, arches)
         return self._lookups[key]
 
     def forget_lookups(self) -> None:
@@ -120,42 +120,44 @@ class Finder:
         elf = Elf.open(path)
         if problem := oversized(elf):
             raise FileProblem(path, problem)
-        return self._open(elf, Origin(TreeFile(HOST, path)))
+        return self._open(elf, FileOrigin(TreeFile(HOST, path)))
 
     def find_symbol_file(self, build_id: str, paths: Iterable[str]) -> Binary | None:
         """A file with that build id and a symbol table, with or without its code."""
-        places = self.places
+        search_path = self.search_path
         for file in chain(
-            places.cached(build_id, "debug"),
-            places.cached(build_id, "elf"),
-            places.installed(build_id),
-            *map(places.at, paths),
-            places.searched(build_id, ""),
-            places.served(build_id, "debuginfo"),
+            search_path.cached(build_id, "debug"),
+            search_path.cached(build_id, "elf"),
+            search_path.installed(build_id),
+            *map(search_path.at, paths),
+            search_path.searched(build_id, ""),
+            search_path.served(build_id, "debuginfo"),
         ):
             with suppress(InputError):
                 if isinstance(file, TreeFile):
                     elf = file.open_elf()
                     if elf.section(".symtab") and not (mismatch(elf, build_id) or oversized(elf)):
-                        return self._open(elf, Origin(file))
+                        return self._open(elf, FileOrigin(file))
         return None
 
-    def _look_up(self, wanted: FileRequest, arches: Sequence[Arch]) -> Lookup:
+    def _look_up(self, request: FileRequest, arches: Sequence[Arch]) -> Lookup:
         # perf writes zeros for an id that it could not read.
-        build_id = wanted.build_id.lower() if wanted.build_id and wanted.build_id.strip("0") else None
+        build_id = request.build_id.lower() if request.build_id and request.build_id.strip("0") else None
         if build_id and (binary := self._already_open(build_id, arches)):
             return Lookup(binary)
         trial, found = _Trial(build_id, arches), None
-        if wanted.image is not None:
-            elf = trial.judge(wanted.path, partial(Elf.from_bytes, wanted.image, wanted.path), is_whole=False)
+        if request.image is not None:
+            elf = trial.judge(
+                request.path, partial(Elf.from_bytes, request.image, request.path), is_whole=False
+            )
             found = _Found(elf) if elf else None
         if found is None and build_id:
-            found = self._with_build_id(trial, wanted.path, build_id)
-        elif found is None and not wanted.path.startswith(_NAMES_OF_NO_FILE):
-            found = self._without_build_id(trial, wanted.path)
+            found = self._with_build_id(trial, request.path, build_id)
+        elif found is None and not request.path.startswith(_NAMES_OF_NO_FILE):
+            found = self._without_build_id(trial, request.path)
         if found:
             try:
-                binary = self._share(found.elf, Origin(found.file, wanted.path.removesuffix(DELETED)))
+                binary = self._share(found.elf, FileOrigin(found.file, request.path.removesuffix(DELETED)))
                 return Lookup(binary, tried=tuple(trial.tried), by_name=found.by_name)
             except InputError as error:
                 trial.refuse(found.elf.name, f"corrupt ({str(error).removeprefix(found.elf.name + ': ')})")
@@ -163,26 +165,26 @@ class Finder:
 
     def _with_build_id(self, trial: _Trial, path: str, build_id: str) -> _Found | None:
         is_vdso = path.startswith("[vdso")
-        if is_vdso and (own := running_kernel.vdso()) and trial.would_match(own):
+        if is_vdso and (own := own_vdso()) and trial.would_match(own):
             return _Found(own)
         return trial.first(self._candidates(path, build_id, "vdso" if is_vdso else "elf"))
 
     def _candidates(self, path: str, build_id: str, kind: str) -> Candidates:
-        places, former_path = self.places, path.removesuffix(DELETED)
-        yield from places.cached(build_id, kind)
+        search_path, former_path = self.search_path, path.removesuffix(DELETED)
+        yield from search_path.cached(build_id, kind)
         if not path.startswith(_NAMES_OF_NO_FILE):
-            yield from dict.fromkeys(places.at(former_path) + places.at(path))
-        yield from places.searched(build_id, os.path.basename(former_path))
-        yield from places.served(build_id, "executable")
+            yield from dict.fromkeys(search_path.at(former_path) + search_path.at(path))
+        yield from search_path.searched(build_id, os.path.basename(former_path))
+        yield from search_path.served(build_id, "executable")
 
     def _without_build_id(self, trial: _Trial, path: str) -> _Found | None:
         """Nothing can confirm the file, so what the user pointed us to comes before this host's files."""
-        root, former_path = self.places.root, path.removesuffix(DELETED)
-        at_path = trial.first(self.places.at(path, has_build_id=False))
+        root, former_path = self.search_path.root, path.removesuffix(DELETED)
+        at_path = trial.first(self.search_path.at(path, has_build_id=False))
         if at_path is None and former_path != path:
-            if not self.places.root_is_a_copy:
+            if not self.search_path.root_is_a_copy:
                 trial.refuse(root.place(former_path), "deleted while in use, and no build id was recorded")
-            elif at_path := trial.first(self.places.at(former_path, has_build_id=False)):
+            elif at_path := trial.first(self.search_path.at(former_path, has_build_id=False)):
                 at_path = at_path._replace(by_name=True)
         if at_path and root is not HOST:
             return at_path
@@ -198,7 +200,7 @@ class Finder:
     def _namesakes(self, trial: _Trial, path: str) -> list[_Found]:
         """The fit files of that name in the search trees; those at the whole path, if there are any."""
         namesakes = []
-        for index in self.places.searches:
+        for index in self.search_path.searches:
             files = index.named(os.path.basename(path))
             namesakes += [found for file in files if (found := trial.first([file]))]
             if not files:
@@ -210,7 +212,7 @@ class Finder:
         binaries = (self._by_build_id.get((build_id_key(build_id), arch)) for arch in arches)
         return next((binary for binary in binaries if binary and not binary.elf.was_overwritten), None)
 
-    def _share(self, elf: Elf, origin: Origin) -> Binary:
+    def _share(self, elf: Elf, origin: FileOrigin) -> Binary:
         """The one Binary for a file that processes map."""
         if elf.build_id is None:
             return self._open(elf, origin)
@@ -218,7 +220,7 @@ class Finder:
         self._by_build_id[build_id_key(elf.build_id), elf.arch] = binary
         return binary
 
-    def _open(self, elf: Elf, origin: Origin) -> Binary:
+    def _open(self, elf: Elf, origin: FileOrigin) -> Binary:
         key: Hashable
         if status := elf.status:
             key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
@@ -234,11 +236,11 @@ class Finder:
 
     def _related(
         self,
-        find: Callable[[SearchPath, Elf, Origin], tuple[Elf, TreeFile] | None],
-        origin: Origin,
+        find: Callable[[SearchPath, Elf, FileOrigin], tuple[Elf, TreeFile] | None],
+        origin: FileOrigin,
         binary: Binary,
     ) -> Binary | None:
-        if found := find(self.places, binary.elf, origin):
+        if found := find(self.search_path, binary.elf, origin):
             with suppress(InputError):
                 return self._open(found[0], origin._replace(file=found[1]))
         return None

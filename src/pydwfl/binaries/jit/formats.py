@@ -39,11 +39,11 @@ def is_jitdump(path: str) -> bool:
 
 
 class JitFile(ABC):
-    """One that may lie at any of `places`, and that grows for as long as its process runs."""
+    """One that may lie at any of `candidates`, and that grows for as long as its process runs."""
 
-    def __init__(self, path: str, places: list[TreeFile]) -> None:
+    def __init__(self, path: str, candidates: list[TreeFile]) -> None:
         self.path = path
-        self.places = places
+        self.candidates = candidates
         self.found: TreeFile | None = None
         self.problem: str | None = None
         """Why a file that is there could not be read to its end."""
@@ -52,14 +52,14 @@ class JitFile(ABC):
 
     def read_more(self) -> list[JitFunction]:
         """The functions that have been added since the last call."""
-        for place in [self.found] if self.found else self.places:
+        for candidate in [self.found] if self.found else self.candidates:
             try:
-                with place.open() as file:
-                    self.found = place
+                with candidate.open() as file:
+                    self.found = candidate
                     return self._read_from(file)
             except (FileProblem, OSError) as error:
                 if problem := error.problem if isinstance(error, FileProblem) else error.strerror:
-                    self.problem = f"{place.place}: {problem}"
+                    self.problem = f"{candidate.place}: {problem}"
         return []
 
     def _read_from(self, file: BinaryIO) -> list[JitFunction]:
@@ -100,8 +100,8 @@ class PerfMap(JitFile):
 class Jitdump(JitFile):
     """Read up to the first record that is cut off or makes no sense, as a killed process's last may."""
 
-    def __init__(self, path: str, places: list[TreeFile]) -> None:
-        super().__init__(path, places)
+    def __init__(self, path: str, candidates: list[TreeFile]) -> None:
+        super().__init__(path, candidates)
         self._order = ""
         self._has_times = False
         self._by_index: dict[int, JitFunction] = {}

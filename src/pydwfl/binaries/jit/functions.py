@@ -37,14 +37,14 @@ class JitFunctions:
     def __init__(
         self,
         pid: int,
-        places: JitSearchPath,
+        search_path: JitSearchPath,
         parent: "JitFunctions | None" = None,
         timeline: Timeline | None = None,
     ) -> None:
-        self._places = places
+        self._search_path = search_path
         self._parent = parent
         self._timeline = timeline
-        self.files: list[JitFile] = [places.claim_map(pid)]
+        self.files: list[JitFile] = [search_path.claim_map(pid)]
         self.strays: set[str] = set()
         """The maps of other pids that have named some of its addresses."""
         self.has_unknown_code = False
@@ -59,7 +59,7 @@ class JitFunctions:
 
     def add_dump(self, path: str) -> None:
         if all(file.path != path for file in self.files):
-            self.files.append(Jitdump(path, self._places.of(path)))
+            self.files.append(Jitdump(path, self._search_path.of(path)))
 
     def at(self, address: int) -> JitFunction | None:
         """A forked child also runs, and returns into, what its parent had generated."""
@@ -68,7 +68,7 @@ class JitFunctions:
             if function := process._own(address):
                 return function
             process = process._parent
-        if function := self._places.stray_function(address):
+        if function := self._search_path.stray_function(address):
             self.strays.add(function.source)
         else:
             self.has_unknown_code = True

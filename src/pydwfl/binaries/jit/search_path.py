@@ -52,8 +52,8 @@ class JitSearchPath:
         """By page."""
         pages = defaultdict(list)
         for path in sorted(self._map_paths() - self._claimed):
-            places = [place for place in self.of(path) if _is_pythons(place)]
-            for function in PerfMap(path, places).read_more():
+            candidates = [candidate for candidate in self.of(path) if _is_pythons(candidate)]
+            for function in PerfMap(path, candidates).read_more():
                 for page in {function.start >> _PAGE_BITS, function.start + function.size >> _PAGE_BITS}:
                     pages[page].append(function)
         return pages
@@ -67,9 +67,9 @@ class JitSearchPath:
         return {f"/tmp/{name}" for name in names if re.fullmatch(r"perf-\d+\.map", name)}
 
 
-def _is_pythons(place: TreeFile) -> bool:
+def _is_pythons(candidate: TreeFile) -> bool:
     try:
-        with place.open() as file:
+        with candidate.open() as file:
             return PYTHON_PREFIX.encode() in file.read(_LONGEST_LINE_START)
     except (InputError, OSError):
         return False

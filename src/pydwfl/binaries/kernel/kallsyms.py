@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from pydwfl.errors import InputError
 from pydwfl.model import as_unix_text, decode_text
-from pydwfl.native.untyped import ffi, lib
+from pydwfl.native.symbols.kallsyms import KallsymsIndex
 
 PAGE_SIZE = 4096
-_SHORTEST_LINE = len("c0000000 T f\n")
 _NAME_AND_MODULE = re.compile(rb"([!-\xff]+)(?:[ \t]+(\[\S*))?")
 _ENDS_OF_CODE = ("_etext", "_einittext")
 
@@ -27,12 +26,9 @@ class Kallsyms:
         self.name = name
         self._text = as_unix_text(text)
         self._read: dict[int, KernelSymbol] = {}
-        capacity = len(self._text) // _SHORTEST_LINE + 1
-        # Not cleared, so that the pages beyond the last symbol are never touched.
-        self._symbols = ffi.new_allocator(should_clear_after_alloc=False)("pd_kallsym[]", capacity)
-        count = lib.pd_kallsyms_index(self._text, len(self._text), self._symbols, capacity)
-        self._addresses = memoryview(ffi.buffer(self._symbols)).cast("Q")[: 2 * count : 2]
-        if not count:
+        self._index = KallsymsIndex(self._text)
+        self._addresses = self._index.addresses
+        if not self._addresses:
             raise InputError(
                 f"{name}: not a copy of /proc/kallsyms (no line like 'ffffffff81000000 T _text')"
             )
@@ -46,8 +42,7 @@ class Kallsyms:
         return self._addresses[-1]
 
     def address_of(self, name: str) -> int | None:
-        symbol = lib.pd_kallsyms_named(self._text, self._symbols, len(self._addresses), name.encode())
-        return int(symbol.address) if symbol else None
+        return self._index.address_of(name)
 
     def function_at(self, address: int) -> KernelSymbol | None:
         """The function that holds an address. Of several aliases it is the last, as in perf."""
@@ -60,11 +55,11 @@ class Kallsyms:
         return None if is_last and address - symbol.start >= PAGE_SIZE else symbol
 
     def listing_at(self, address: int) -> tuple[int | None, str]:
-        """Of the function there: the distance to the next symbol, if there is one, and its type letter."""
+        """The size of the function at an address, if a next symbol tells it, and its type letter."""
         after = bisect_right(self._addresses, address)
-        symbol = self._symbols[after - 1]
-        size = self._addresses[after] - symbol.address if after < len(self._addresses) else None
-        return size, chr(self._text[symbol.name - 2])
+        start, (name, _) = self._addresses[after - 1], self._index.entry(after - 1)
+        size = self._addresses[after] - start if after < len(self._addresses) else None
+        return size, chr(self._text[name - 2])
 
     def has_module_in(self, module: str, start: int, end: int) -> bool:
         """Whether the module's first function lies in that range."""
@@ -75,11 +70,11 @@ class Kallsyms:
 
     def _symbol(self, index: int) -> KernelSymbol | None:
         if index not in self._read and 0 <= index < len(self._addresses):
-            symbol = self._symbols[index]
-            line = _NAME_AND_MODULE.match(self._text, symbol.name)
+            name, is_code = self._index.entry(index)
+            line = _NAME_AND_MODULE.match(self._text, name)
             assert line is not None
             module = line[2] and decode_text(line[2])
             self._read[index] = KernelSymbol(
-                decode_text(line[1]), symbol.address, module or None, symbol.is_code
+                decode_text(line[1]), self._addresses[index], module or None, is_code
             )
         return self._read.get(index)

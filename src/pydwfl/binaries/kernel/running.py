@@ -4,9 +4,8 @@ import struct
 from io import BytesIO
 
 from pydwfl.binaries.kernel.kallsyms import Kallsyms
-from pydwfl.elf.file import Elf, build_id_among, parse_notes
+from pydwfl.elf.file import build_id_among, parse_notes
 from pydwfl.errors import InputError
-from pydwfl.native.untyped import ffi
 
 KALLSYMS = "/proc/kallsyms"
 _NOTES = "/sys/kernel/notes"
@@ -21,19 +20,8 @@ def build_id() -> str | None:
         return None
 
 
-def vdso() -> Elf | None:
-    """The one that is mapped into this process."""
-    try:
-        with open("/proc/self/maps", "rb") as maps:
-            line = next(line for line in maps if line.split()[5:] == [b"[vdso]"])
-        start, end = (int(address, 16) for address in line.split()[0].split(b"-"))
-        return Elf.from_bytes(ffi.buffer(ffi.cast("char *", start), end - start)[:], "[vdso]")
-    except (OSError, StopIteration, InputError):
-        return None
-
-
 def kallsyms(*, with_modules: bool) -> Kallsyms:
-    """The kernel formats each line as it is read, which is slow: so we stop as early as we can."""
+    """Reads no more than is needed, since the kernel is slow to format each line."""
     text = BytesIO()  # hands its megabytes over without a copy
     try:
         with open(KALLSYMS, "rb") as file:

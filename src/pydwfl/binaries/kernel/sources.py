@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.files.trees import HOST
-from pydwfl.binaries.kernel import running as running_kernel
+from pydwfl.binaries.kernel import running
 from pydwfl.binaries.kernel.kallsyms import PAGE_SIZE, Kallsyms
 from pydwfl.binaries.kernel.module import ModuleFile
 from pydwfl.binaries.symbols.binary import Binary
@@ -38,7 +38,7 @@ class KernelImage(NamedTuple):
     build_id: str | None = None
 
 
-class Table(NamedTuple):
+class MatchedKallsyms(NamedTuple):
     kallsyms: Kallsyms
     slide: int
     """Run-time address minus listed address, in the image."""
@@ -86,10 +86,10 @@ class KernelSources:
         self._running_image = self._once(partial(self._running, with_modules=False), self.obstacles)
         self._running_whole = self._once(partial(self._running, with_modules=True), self.obstacles)
 
-    def tables(self, *, with_modules: bool) -> Iterator[Table]:
+    def listings(self, *, with_modules: bool) -> Iterator[MatchedKallsyms]:
         """The symbol lists of the recorded kernel, best first."""
-        running = self._running_whole if with_modules else self._running_image
-        return filter(None, (load() for load in (*self._copies, self._cached, running)))
+        own = self._running_whole if with_modules else self._running_image
+        return filter(None, (load() for load in (*self._copies, self._cached, own)))
 
     @cached_property
     def given_vmlinux(self) -> Vmlinux | None:
@@ -110,9 +110,11 @@ class KernelSources:
         return self._module_files[build_id]
 
     @staticmethod
-    def _once(load: Callable[[], Table | None], problems: dict[str, None]) -> Callable[[], Table | None]:
+    def _once(
+        load: Callable[[], MatchedKallsyms | None], problems: dict[str, None]
+    ) -> Callable[[], MatchedKallsyms | None]:
         @cache
-        def attempt() -> Table | None:
+        def attempt() -> MatchedKallsyms | None:
             try:
                 return load()
             except InputError as error:
@@ -121,38 +123,38 @@ class KernelSources:
 
         return attempt
 
-    def _copy(self, open_file: Callable[[str], BufferedReader], path: str) -> Table:
+    def _copy(self, open_file: Callable[[str], BufferedReader], path: str) -> MatchedKallsyms:
         kallsyms = _read_kallsyms(partial(open_file, path), path)
         self._check_layout(kallsyms.name, kallsyms.address_of)
         slide = self._slide(kallsyms.name, kallsyms.address_of)
-        return Table(kallsyms, slide, same_boot=slide == 0)
+        return MatchedKallsyms(kallsyms, slide, same_boot=slide == 0)
 
-    def _from_cache(self) -> Table | None:
+    def _from_cache(self) -> MatchedKallsyms | None:
         # The cache keeps the list of whichever boot came first, so it is useless without the anchor.
         if self.image.build_id and self.image.anchor_address:
-            for file in self._finder.places.cached(self.image.build_id, "kallsyms"):
+            for file in self._finder.search_path.cached(self.image.build_id, "kallsyms"):
                 try:
                     kallsyms = _read_kallsyms(file.open, file.place)
-                    return Table(kallsyms, self._slide(file.place, kallsyms.address_of))
+                    return MatchedKallsyms(kallsyms, self._slide(file.place, kallsyms.address_of))
                 except InputError:
                     continue
         return None
 
-    def _running(self, *, with_modules: bool) -> Table | None:
-        recorded_id, running_id = self.image.build_id, running_kernel.build_id()
+    def _running(self, *, with_modules: bool) -> MatchedKallsyms | None:
+        recorded_id, running_id = self.image.build_id, running.build_id()
         if recorded_id and running_id:
             if not same_build_id(recorded_id, running_id):
                 return None
         elif not self._is_running():
             return None
-        kallsyms = running_kernel.kallsyms(with_modules=with_modules)
+        kallsyms = running.kallsyms(with_modules=with_modules)
         slide = self._slide(kallsyms.name, kallsyms.address_of)
         # Names alone do not rule out a kernel that was rebuilt and booted since.
-        return Table(kallsyms, slide) if slide == 0 or (recorded_id and running_id) else None
+        return MatchedKallsyms(kallsyms, slide) if slide == 0 or (recorded_id and running_id) else None
 
     def _checked_vmlinux(self, binary: Binary, problems: dict[str, None]) -> Vmlinux | None:
         elf, recorded_id = binary.elf, self.image.build_id
-        address_of = (binary.holder_of(".symtab") or binary).elf.symbol_value
+        address_of = binary.full_table.value_of if binary.full_table else lambda _: None
         try:
             if not recorded_id or not elf.build_id:
                 self._check_layout(elf.name, address_of)

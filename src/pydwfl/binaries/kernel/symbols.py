@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.kernel.kallsyms import PAGE_SIZE, KernelSymbol
-from pydwfl.binaries.kernel.sources import KernelImage, KernelSources, Table, Vmlinux
+from pydwfl.binaries.kernel.sources import KernelImage, KernelSources, MatchedKallsyms, Vmlinux
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.model import Location
@@ -102,7 +102,7 @@ class KernelSymbols:
         address, image = location.file_offset, self._sources.image
         start, end = address - (location.offset or 0), self.range_at(address)[1]
         is_in_image = image.start <= address < image.end
-        for kallsyms, slide, _ in self._sources.tables(with_modules=not is_in_image):
+        for kallsyms, slide, _ in self._sources.listings(with_modules=not is_in_image):
             listed = start - slide * is_in_image
             symbol = kallsyms.function_at(listed)
             if symbol and symbol.name == location.symbol:
@@ -139,7 +139,7 @@ class KernelSymbols:
 
     def _in_module(self, region: _Region, address: int) -> KernelSymbol | None:
         module = _module_name(region.name)
-        for kallsyms, _, same_boot in self._sources.tables(with_modules=True):
+        for kallsyms, _, same_boot in self._sources.listings(with_modules=True):
             # A module loaded anew moves by whole pages, and may overlap its old place.
             latest_start = region.end if same_boot else region.start + PAGE_SIZE
             if kallsyms.has_module_in(module, region.start, latest_start):
@@ -154,12 +154,12 @@ class KernelSymbols:
         sources = self._sources
         if vmlinux := sources.given_vmlinux:
             return self._from_vmlinux(vmlinux, addresses)
-        table = next(sources.tables(with_modules=False), None)
+        matched = next(sources.listings(with_modules=False), None)
         # A vmlinux is far slower to find and read, so it must have something to add.
-        if (table is None or self._namer.lines) and (vmlinux := sources.found_vmlinux):
+        if (matched is None or self._namer.lines) and (vmlinux := sources.found_vmlinux):
             return self._from_vmlinux(vmlinux, addresses)
-        self._image_lacks_names = table is None
-        return [self._from_table(table, address) for address in addresses]
+        self._image_lacks_names = matched is None
+        return [self._from_kallsyms(matched, address) for address in addresses]
 
     def _from_vmlinux(self, vmlinux: Vmlinux, addresses: list[int]) -> list[Location]:
         in_file = [(address - vmlinux.slide) % (1 << 64) for address in addresses]
@@ -167,19 +167,19 @@ class KernelSymbols:
         return [
             location._replace(file_offset=address, kernel=True)
             if location.function
-            else self._from_table(next(self._sources.tables(with_modules=False), None), address)
+            else self._from_kallsyms(next(self._sources.listings(with_modules=False), None), address)
             for address, location in zip(addresses, locations, strict=True)
         ]
 
-    def _from_table(self, table: Table | None, address: int) -> Location:
+    def _from_kallsyms(self, matched: MatchedKallsyms | None, address: int) -> Location:
         image = self._sources.image
-        symbol = table.kallsyms.function_at(address - table.slide) if table else None
-        if table and symbol and symbol.module is None:
-            return _location(KERNEL_IMAGE, image.build_id, address, symbol, table.slide)
-        if table and symbol and table.same_boot:  # a module that the recording does not mention
+        symbol = matched.kallsyms.function_at(address - matched.slide) if matched else None
+        if matched and symbol and symbol.module is None:
+            return _location(KERNEL_IMAGE, image.build_id, address, symbol, matched.slide)
+        if matched and symbol and matched.same_boot:  # a module that the recording does not mention
             return _location(symbol.module, None, address, symbol)
-        if table and table.is_cut_off_before(address):
-            remark = f"{table.kallsyms.name}: cut off before the end of the kernel's code."
+        if matched and matched.is_cut_off_before(address):
+            remark = f"{matched.kallsyms.name}: cut off before the end of the kernel's code."
             self._sources.remarks[remark] = None
         if image.start <= address < image.end or not image.start:
             return _location(KERNEL_IMAGE, image.build_id, address, None)

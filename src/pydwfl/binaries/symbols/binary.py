@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from pydwfl.binaries.symbols.index import SymbolIndex
 from pydwfl.elf.file import PF_X, Elf
+from pydwfl.elf.symbols import SymbolTable, full_table
 from pydwfl.libdw.session import Session
 
 if TYPE_CHECKING:
@@ -45,8 +46,13 @@ class Binary:
         return debug_file if debug_file and debug_file.elf.has_section(section) else None
 
     @cached_property
+    def full_table(self) -> SymbolTable | None:
+        """This file's .symtab, or else its debug file's."""
+        return full_table(self.elf) or (full_table(self.debug_file.elf) if self.debug_file else None)
+
+    @cached_property
     def symbols(self) -> SymbolIndex:
-        return SymbolIndex(self)
+        return SymbolIndex(self.elf, self.full_table)
 
     @cached_property
     def eh_frame(self) -> "Dwarf_CFI":

@@ -1,22 +1,12 @@
 """Opens a binary's DWARF, joined to its dwz file and able to find its split files."""
 
 import os
-from typing import NamedTuple
 
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.elf.file import Elf, open_regular_file
 from pydwfl.elf.packed_sections import with_sections_expanded
 from pydwfl.errors import InputError
-from pydwfl.native.untyped import CData, ffi, lib
-
-
-class Dwarf(NamedTuple):
-    handle: CData
-    """A `Dwarf *`, valid while this tuple and the binary live."""
-    folder: CData = ffi.NULL
-    """Where libdw looks for split files, beside the directory of each compilation."""
-    files: tuple[Binary, ...] = ()
-    """Those that it reads."""
+from pydwfl.native.symbols.dwarf import Dwarf
 
 
 def open_dwarf(binary: Binary, recorded_path: str) -> Dwarf | None:
@@ -24,14 +14,15 @@ def open_dwarf(binary: Binary, recorded_path: str) -> Dwarf | None:
     if holder is None:
         return None
     files = tuple(map(_readable, filter(None, (holder, holder.dwz_file))))
-    if not (handle := _dwarf_of(files[0])):
+    if not (native := files[0].module.dwarf()):
         return None
-    dwarf = Dwarf(handle)
-    if lib.pd_dwarf_is_split(handle):
-        reopened = (_reopen(holder.elf, path) for path in _homes(holder.elf, recorded_path))
+    dwarf = Dwarf(native)
+    if dwarf.is_split:
+        reopened = (_reopen(holder.elf, path) for path in _paths_on_disk(holder.elf, recorded_path))
         dwarf = next(filter(None, reopened), dwarf)
-    lib.pd_dwarf_set_dwz(dwarf.handle, _dwarf_of(files[1]) if files[1:] else ffi.NULL)
-    return dwarf._replace(files=files)
+    dwarf.set_dwz(files[1].module.dwarf() if files[1:] else None)
+    dwarf.owners = files
+    return dwarf
 
 
 def _readable(binary: Binary) -> Binary:
@@ -39,11 +30,7 @@ def _readable(binary: Binary) -> Binary:
     return Binary(expanded, lambda _: None, lambda _: None) if expanded else binary
 
 
-def _dwarf_of(binary: Binary) -> CData:
-    return binary.module.dwarf()
-
-
-def _homes(elf: Elf, recorded_path: str) -> list[str]:
+def _paths_on_disk(elf: Elf, recorded_path: str) -> list[str]:
     """Paths of this file that may have its split files beside them. One in a build-id cache has none."""
     paths = [elf.name] if elf.status else []
     if elf.build_id and recorded_path.startswith("/") and "\0" not in recorded_path:
@@ -53,7 +40,7 @@ def _homes(elf: Elf, recorded_path: str) -> list[str]:
 
 
 def _reopen(elf: Elf, path: str) -> Dwarf | None:
-    """libdw learns where a file lies only from a descriptor, which the Dwfl was never given."""
+    """Opens the file again by path: libdw needs a descriptor to find the split files beside it."""
     path = os.path.realpath(path)
     package = f"{path}.dwp"
     if os.path.exists(package) and not os.path.isfile(package):
@@ -66,10 +53,6 @@ def _reopen(elf: Elf, path: str) -> Dwarf | None:
     except InputError:
         return None
     try:
-        handle = lib.dwarf_begin(fd, lib.DWARF_C_READ)
-        if not handle:
-            return None
-        lib.elf_cntl(lib.dwarf_getelf(handle), lib.ELF_C_FDDONE)
+        return Dwarf.from_descriptor(fd, os.path.dirname(path))
     finally:
         os.close(fd)
-    return Dwarf(ffi.gc(handle, lib.dwarf_end), ffi.new("char[]", os.fsencode(os.path.dirname(path))))

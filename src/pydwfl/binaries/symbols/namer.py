@@ -90,8 +90,11 @@ class Namer:
             from pydwfl.binaries.symbols.source import SourceIndex
 
             dwarf = open_dwarf(binary, module)
-            index = dwarf and SourceIndex(dwarf, self.function_name, inline=self.inline, lines=self.lines)
-            self._sources[binary] = index
+            self._sources[binary] = (
+                SourceIndex(dwarf, self.function_name, inline=self.inline, lines=self.lines)
+                if dwarf
+                else None
+            )
         return self._sources[binary]
 
 

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from pydwfl.arch import plt
 from pydwfl.elf.file import SHF_ALLOC, SHF_EXECINSTR, Elf, Section
-from pydwfl.elf.symbols import SymbolTable, contents, dynamic_table, dynamic_tags, symbol_size, whole_entries
+from pydwfl.elf.symbols import SymbolTable, contents, dynamic_table, dynamic_tags, whole_entries
 from pydwfl.model import decode_text
 
 _STUB_SECTIONS = frozenset({".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt"})
 _SHT_RELA, _SHT_REL = 4, 9
 _DT_PLTGOT, _DT_RELA, _DT_REL = 3, 7, 17
 _RELATIVE_COUNTS = {_DT_RELA: 0x6FFFFFF9, _DT_REL: 0x6FFFFFFA}
-_LONGEST_NAME = 4096
 
 
 class Stub(NamedTuple):
@@ -36,7 +35,7 @@ class Plt:
         self._sections = stub_sections(elf)
 
     def positions_of_stubs(self, addresses: Sequence[int]) -> list[int]:
-        """Which of the addresses lie in or between the sections that hold stubs."""
+        """The positions of the addresses that lie in or between the sections that hold stubs."""
         if not self._sections:
             return []
         start = min(section.address for section in self._sections)
@@ -68,7 +67,7 @@ class Plt:
 
     @cached_property
     def _relocation_tables(self) -> list[tuple[Struct, bytes]]:
-        """Those of the PLT first. They are searched rather than indexed, since few slots are asked for."""
+        """The relocation tables, the PLT's first. So few slots are looked up that no index is built."""
         tables = []
         for section in sorted(self._elf.sections, key=lambda section: not section.name.endswith(".plt")):
             if section.type in (_SHT_RELA, _SHT_REL) and section.flags & SHF_ALLOC:
@@ -78,7 +77,7 @@ class Plt:
         return tables
 
     def _relocation(self, slot: int) -> tuple[int, ...] | None:
-        """The slot's info and, where the format has one, addend."""
+        """The `r_info` of a slot's relocation and, where the format has one, its addend."""
         size = self._elf.address_size
         key = (slot % (1 << 8 * size)).to_bytes(size, self._elf.byte_order)
         for entry, table in self._relocation_tables:
@@ -110,8 +109,4 @@ class Plt:
         return resolver & elf.arch.pc_mask if elf.arch else None
 
     def _import_name(self, number: int) -> str | None:
-        if self._imports is None:
-            return None
-        entry = self._imports.entries[number * symbol_size(self._elf) :]
-        offset = int.from_bytes(entry[:4], self._elf.byte_order)
-        return decode_text(bytes(self._imports.names[offset : offset + _LONGEST_NAME]).partition(b"\0")[0])
+        return decode_text(self._imports.name_of(number)) if self._imports else None

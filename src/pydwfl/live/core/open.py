@@ -24,7 +24,7 @@ class Core(Target):
         self.pid = file.pid or min(file.threads)
         finder = self._unwinder.walker.finder
         generated = JitFunctions(
-            self.pid, JitSearchPath(finder.places.root, os.path.dirname(os.path.abspath(path)))
+            self.pid, JitSearchPath(finder.search_path.root, os.path.dirname(os.path.abspath(path)))
         )
         self._space = CoreMap(file, finder, executable, generated).space
         self.arch = file.arch.name

@@ -15,12 +15,7 @@ struct pd_symbol_index {
     Spans symbols;
 };
 
-typedef struct {
-    uint64_t value, size;
-    uint32_t name;
-    uint16_t section;
-    uint8_t type, binding;
-} Entry;
+typedef pd_symbol_entry Entry;
 
 typedef struct {
     const char *text;
@@ -53,8 +48,16 @@ static inline Entry read_entry(const pd_symbol_file *file, uint32_t key)
 {
     const uint8_t *bytes = table_of(file, key)->entries.data + (key & ENTRY_NUMBER) * entry_size(file);
     uint8_t info = READ(st_info);
-    return (Entry){READ(st_value), READ(st_size), READ(st_name), READ(st_shndx), ELF64_ST_TYPE(info),
+    return (Entry){READ(st_name), READ(st_value), READ(st_size), READ(st_shndx), ELF64_ST_TYPE(info),
                    ELF64_ST_BIND(info)};
+}
+
+size_t pd_symbols_decode(const pd_symbol_file *file, pd_symbol_entry *entries, size_t room)
+{
+    size_t count = file->tables[0].entries.size / entry_size(file);
+    for (uint32_t number = 0; number < count && number < room && number <= ENTRY_NUMBER; number++)
+        entries[number] = read_entry(file, number);
+    return count;
 }
 
 static bool is_function(const Entry *entry)
@@ -171,7 +174,7 @@ static bool is_superseded(const pd_symbol_file *file, uint32_t key, Name name)
     return at && at + 1 < end && at[1] != '@';
 }
 
-/* The greatest among aliases gives the name. But for superseded versions, the order is perf's. */
+/* The alias with the greatest merit gives the name. The order is perf's, except that superseded versions lose. */
 static uint64_t merit(const pd_symbol_file *file, const Span *span)
 {
     Entry entry = read_entry(file, span->value);

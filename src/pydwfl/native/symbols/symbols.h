@@ -27,6 +27,14 @@ typedef struct {
     pd_symbol_table tables[2];
 } pd_symbol_file;
 
+/* A decoded Elf32_Sym or Elf64_Sym. The fields are equally wide so that Python can read them as columns. */
+typedef struct {
+    uint64_t name, value, size, section, type, binding;
+} pd_symbol_entry;
+
+/* Returns how many entries the file's first table has, and decodes as many of them as there is room for. */
+size_t pd_symbols_decode(const pd_symbol_file *file, pd_symbol_entry *entries, size_t room);
+
 typedef struct pd_symbol_index pd_symbol_index;
 
 /* NULL if there is no memory. */

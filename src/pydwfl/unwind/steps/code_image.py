@@ -7,10 +7,9 @@ from functools import cached_property
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.index import Symbol
 from pydwfl.elf.file import ET_EXEC, PF_X, PT_INTERP, SHF_EXECINSTR
-from pydwfl.elf.symbols import dynamic_tags
+from pydwfl.elf.symbols import STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, dynamic_table, dynamic_tags
 
 _DT_NEEDED = 1
-_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC = 0, 2, 10
 _PLT_SECTIONS = (".plt", ".iplt")
 
 
@@ -78,9 +77,10 @@ class CodeImage:
         return self._binary.symbols.at(address)
 
     def raw_symbols(self) -> Iterator[tuple[int, int, bytes]]:
-        elf = (self._binary.holder_of(".symtab") or self._binary).elf
-        table = elf.section(".symtab") or elf.section(".dynsym")
-        names, rows = elf.symbol_rows(table)
-        for name, info, section, value, size in rows:
-            if section and info & 0xF in (_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC):
+        table = self._binary.full_table or (self._elf.section(".dynsym") and dynamic_table(self._elf))
+        if not table:
+            return
+        names, (offsets, values, sizes, sections, types, _) = bytes(table.names), table.columns()
+        for name, value, size, section, kind in zip(offsets, values, sizes, sections, types, strict=True):
+            if section and kind in (STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC):
                 yield value, size, names[name : name + 2]

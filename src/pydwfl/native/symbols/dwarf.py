@@ -1,0 +1,91 @@
+"""A file's DWARF: its dwz and split files, and the inlined calls and line at an address."""
+
+import os
+from array import array
+from collections.abc import Sequence
+from itertools import repeat
+from typing import TYPE_CHECKING, Self, TypeAlias
+
+from pydwfl.model import decode_text
+from pydwfl.native import enough_memory, ffi, lib
+
+if TYPE_CHECKING:
+    from pydwfl.native import _core
+
+Entry: TypeAlias = "_core.Dwarf_Die"
+"""A debugging information entry. Its `addr` identifies it, and is null for no entry."""
+SourceKey: TypeAlias = tuple[int, int, int, int]
+"""The id of an inlined call, then the `directory`, `file` and `line` of a `pd_source_line`."""
+
+
+def _text(pointer: "_core.Pointer[bytes]") -> str | None:
+    return (decode_text(ffi.string(pointer)) or None) if pointer else None
+
+
+def string_at(address: int) -> str | None:
+    """The text of the `directory` or `file` of a `pd_source_line`."""
+    return _text(ffi.cast("char *", address))
+
+
+class Dwarf:
+    """A `Dwarf *`. `folder` is where libdw looks for split files, besides each compilation's directory."""
+
+    def __init__(self, native: "_core.Dwarf", folder: str | None = None) -> None:
+        self.native = native
+        self.folder = ffi.NULL if folder is None else ffi.new("char[]", os.fsencode(folder))
+        self.owners: Sequence[object] = ()
+        """The objects that own the memory which libdw reads, held to keep it valid."""
+
+    @classmethod
+    def from_descriptor(cls, fd: int, folder: str) -> Self | None:
+        """Reads an open file, which may be closed afterwards. None if it has no DWARF."""
+        native = lib.dwarf_begin(fd, lib.DWARF_C_READ)
+        if not native:
+            return None
+        lib.elf_cntl(lib.dwarf_getelf(native), lib.ELF_C_FDDONE)
+        return cls(ffi.gc(native, lib.dwarf_end), folder)
+
+    @property
+    def is_split(self) -> bool:
+        """Whether some unit keeps its entries in a .dwo or .dwp file."""
+        return lib.pd_dwarf_is_split(self.native)
+
+    def set_dwz(self, dwz: "_core.Dwarf | None") -> None:
+        """Gives libdw the dwz file. Given None, libdw does not look for one either."""
+        lib.pd_dwarf_set_dwz(self.native, dwz or ffi.NULL)
+
+    def source_name(self, address: int) -> str | None:
+        """The name of the function, outside any namespace, that holds an address."""
+        name = lib.pd_source_name(self.native, address)
+        return decode_text(ffi.string(name)) if name else None
+
+
+class DwarfIndex:
+    """A `pd_source_index` and a `pd_scope_index`, which look up only what the flags ask for."""
+
+    def __init__(self, dwarf: Dwarf, *, inline: bool, lines: bool) -> None:
+        self._dwarf = dwarf
+        self._inline = inline
+        self._lines = lines
+        index = enough_memory(lib.pd_source_create(dwarf.native, dwarf.folder))
+        self._index = ffi.gc(index, lib.pd_source_destroy)
+        self._scopes = ffi.gc(enough_memory(lib.pd_scopes_create()), lib.pd_scopes_destroy)
+
+    def find(self, addresses: Sequence[int]) -> list[SourceKey]:
+        """The innermost inlined call and the line at each address. Zero stands for none."""
+        count = len(addresses)
+        call_ids = ffi.new("uint32_t[]", count)
+        rows = ffi.new("pd_source_line[]", count) if self._lines else ffi.NULL
+        packed = ffi.from_buffer("uint64_t[]", array("Q", addresses))
+        lib.pd_source_find(self._index, packed, count, call_ids if self._inline else ffi.NULL, rows)
+        words = iter(ffi.unpack(ffi.cast("uintptr_t *", rows), 3 * count)) if self._lines else repeat(0)
+        return list(zip(ffi.unpack(call_ids, count), words, words, words, strict=False))
+
+    def call(self, call_id: int) -> "_core.pd_inlined_call":
+        """An inlined call that `find` gave, or the caller of one. Its `site` is zero without `lines`."""
+        return lib.pd_source_call(self._index, call_id, self._lines)
+
+    def declaration(self, entry: Entry) -> "tuple[str | None, str | None, _core.pd_declaration]":
+        """An entry's linkage name, its plain name, and the rest of its declaration."""
+        found = lib.pd_scopes_declaration(self._scopes, entry)
+        return _text(found.linkage_name), _text(found.name), found
