@@ -1,10 +1,11 @@
 """Expands compressed debug sections ahead of libdw.
 
-It reads zstd only from 0.189 on and in some builds, and takes three times as long over zlib, partly
-because it expands the sections that neither inline frames nor lines need.
+libdw reads zstd only from 0.189 on, and only in some builds. It also takes three times as long over zlib,
+partly because it expands sections that neither inline frames nor lines need.
 """
 
 import mmap
+from contextlib import suppress
 from io import BufferedReader, BytesIO
 from itertools import starmap
 
@@ -17,9 +18,9 @@ _UNREAD = (".debug_loc", ".debug_mac", ".debug_pub", ".debug_gnu_pub", ".debug_n
 
 
 def with_sections_expanded(elf: Elf) -> Elf | None:
-    """The headers and unloaded sections of a vetted file, which libelf gives with the packed ones in plain.
+    """A copy of the file's headers and unloaded sections, with the compressed ones expanded.
 
-    None if it has none, or one is damaged.
+    None if no section is compressed, or one is damaged. The caller has checked the sizes that they claim.
     """
     header = elf.layout("I4xWW" if elf.address_size == 8 else "IWW")
     sections = {n: s for n, s in enumerate(elf.sections) if s.offset + s.size <= len(elf.data)}
@@ -62,13 +63,28 @@ def _is_copied(section: Section) -> bool:
 def _expanded(
     elf: Elf, section: Section, header_size: int, method: int, size: int
 ) -> bytes | bytearray | None:
-    import deflate
-
     packed = memoryview(elf.data)[section.offset + header_size : section.offset + section.size]
     try:
         if method == _ZLIB:
-            return deflate.zlib_decompress(packed, size) if size else b""
+            return _inflated(packed, size) if size else b""
         with decompressed(BufferedReader(BytesIO(packed)), elf.name) as contents:
             return contents.read(size) if method == _ZSTD else None
-    except (InputError, deflate.DeflateError):
+    except InputError:
         return None
+
+
+def _inflated(packed: memoryview, size: int) -> bytes | bytearray | None:
+    """Expands zlib data with libdeflate, or with the slower zlib where that is not installed."""
+    try:
+        import deflate
+    except ImportError:
+        import zlib
+
+        with suppress(zlib.error):
+            inflater = zlib.decompressobj()
+            plain = inflater.decompress(packed, size + 1)
+            return plain if inflater.eof and len(plain) <= size else None
+    else:
+        with suppress(deflate.DeflateError):
+            return deflate.zlib_decompress(packed, size)
+    return None

@@ -1,4 +1,4 @@
-"""Symbols as the source spells them. Each library is imported when it is first needed."""
+"""Demangles C++ and Rust symbols. Each library is imported when it is first needed."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -94,9 +94,11 @@ def _respell(name: str) -> str:
 
 @cache
 def _llvm() -> Callable[[str], str | None]:
-    """The faster and more exact one for C++, but it knows no legacy Rust and always adds parameters."""
-    import pycxxfilt
-
+    """LLVM's demangler: the faster and more exact for C++, but it always adds the parameters."""
+    try:
+        import pycxxfilt
+    except ImportError:  # it has no wheel for some hosts
+        return _libstdcxx()
     return pycxxfilt.itanium_demangle
 
 
@@ -122,8 +124,32 @@ def _libstdcxx() -> Callable[[str], str | None]:
 
 @cache
 def _bounded(*, parameters: bool) -> Callable[[str], str]:
-    """Gives the symbol back rather than recurse too deeply or print over 4 KB."""
-    from multi_demangle import DemangleOptions, demangle_symbol
-
+    """multi-demangle, which returns the symbol rather than recurse too deeply or print over 4 KB."""
+    try:
+        from multi_demangle import DemangleOptions, demangle_symbol
+    except ImportError:  # it has no wheel for some hosts
+        return partial(_cxx_only, parameters=parameters)
     options = DemangleOptions.complete() if parameters else DemangleOptions.name_only()
     return partial(demangle_symbol, options=options)
+
+
+def _cxx_only(symbol: str, *, parameters: bool) -> str:
+    """Stands in for multi-demangle. Rust stays mangled, and a function template keeps its return type."""
+    if _is_rust(symbol) or not _is_small(symbol):
+        return symbol
+    mangled = symbol if parameters else symbol.partition(".")[0]
+    name = _libstdcxx()(mangled)
+    with suppress(ValueError):
+        name = name or _llvm()(mangled)
+    if not name:
+        return symbol
+    return name if parameters or symbol[2:3] in ("T", "G") else _cut_parameters(name)
+
+
+def _cut_parameters(name: str) -> str:
+    signature, depth = _TRAILING_QUALIFIERS.sub("", name), 0
+    for position in reversed(range(len(signature))):
+        depth += (signature[position] == ")") - (signature[position] == "(")
+        if not depth:
+            return signature[:position] if signature.endswith(")") else name
+    return name
