@@ -18,7 +18,7 @@ from pydwfl.elf.file import (
 
 
 def mismatch(elf: Elf, build_id: str | None, arches: Sequence[Arch] = ()) -> str | None:
-    """How it shows that this is another file than the one sought. Without `arches`, any CPU will do."""
+    """How this file differs from the one requested. Without `arches`, any CPU will do."""
     if arches and elf.arch not in arches:
         if elf.arch is None:
             return f"built for another CPU (ELF machine {elf.machine})"
@@ -45,7 +45,7 @@ def unfit_to_run(elf: Elf) -> str | None:
 
 
 def oversized(elf: Elf) -> str | None:
-    """libdw inflates every debug section at once, to whatever size each one claims."""
+    """Refuses a decompression bomb: libdw inflates every debug section to whatever size it claims."""
     claimed = sum(_inflated_size(elf, section) for section in elf.sections)
     if claimed > expansion_limit(len(elf.data)):
         return f"corrupt (its compressed sections claim {claimed >> 20} MB)"

@@ -15,15 +15,15 @@ _USEFUL = (_DWARF, ".debug_line", ".debug_frame", ".symtab")
 
 
 class FileOrigin(NamedTuple):
-    """How an open file was come by."""
+    """Where an open file was found, and its path on the recorded machine."""
 
     file: TreeFile | None
-    """None for bytes that were handed to us."""
+    """None if the caller supplied the file's bytes."""
     recorded_path: str = ""
 
 
 def find_debug_file(search_path: SearchPath, elf: Elf, origin: FileOrigin) -> tuple[Elf, TreeFile] | None:
-    """The first file of the same build that has DWARF; failing that, the first that adds anything."""
+    """The first file of the same build that has DWARF; or else the first with a section that `elf` lacks."""
     lacking = [name for name in _USEFUL if not elf.has_section(name)]
     if _DWARF not in lacking and ".symtab" not in lacking:
         return None
@@ -74,8 +74,8 @@ def _debug_candidates(
     names = [name for name in dict.fromkeys([link, name and f"{name}.debug", name]) if name]
     for folder in _folders(search_path, origin, build_id):
         system = [TreeFile(folder.tree, SYSTEM_DEBUG + path) for path in usr_merged(folder.path)]
-        for place in (folder, folder.below(".debug"), *system):
-            yield from map(place.below, names)
+        for directory in (folder, folder.below(".debug"), *system):
+            yield from map(directory.below, names)
     if link:
         for index in search_path.searches:
             yield from index.named(link)

@@ -48,8 +48,8 @@ class _Found(NamedTuple):
     by_name: bool = False
 
 
-class _Trial:
-    """Judges the candidates for one mapping, and remembers what was wrong with each."""
+class _CandidateChecker:
+    """Checks the candidate files for one mapping, and remembers what was wrong with each."""
 
     def __init__(self, build_id: str | None, arches: Sequence[Arch]) -> None:
         self._build_id = build_id
@@ -64,7 +64,7 @@ class _Trial:
         # The id goes first: asking a file for its CPU imports that CPU's folder.
         return not (mismatch(elf, self._build_id) or mismatch(elf, None, self._arches))
 
-    def judge(self, place: str, open_elf: Callable[[], Elf], *, is_whole: bool = True) -> Elf | None:
+    def check(self, place: str, open_elf: Callable[[], Elf], *, is_whole: bool = True) -> Elf | None:
         try:
             elf = open_elf()
         except FileProblem as error:
@@ -81,7 +81,7 @@ class _Trial:
         for candidate in candidates:
             if isinstance(candidate, Attempt):
                 self.refuse(*candidate)
-            elif elf := self.judge(candidate.place, candidate.open_elf):
+            elif elf := self.check(candidate.place, candidate.open_elf):
                 return _Found(elf, candidate)
         return None
 
@@ -112,7 +112,7 @@ class Finder:
     def forget_lookups(self) -> None:
         """Makes `find` look again, since files come and go. Those that are unchanged stay open."""
         self._lookups.clear()
-        # Or a recording could be lent a binary that only an earlier one leads to.
+        # Otherwise a recording could get a binary that only an earlier recording's paths lead to.
         self._by_build_id.clear()
 
     def open_file(self, path: str) -> Binary:
@@ -145,29 +145,29 @@ class Finder:
         build_id = request.build_id.lower() if request.build_id and request.build_id.strip("0") else None
         if build_id and (binary := self._already_open(build_id, arches)):
             return Lookup(binary)
-        trial, found = _Trial(build_id, arches), None
+        checker, found = _CandidateChecker(build_id, arches), None
         if request.image is not None:
-            elf = trial.judge(
+            elf = checker.check(
                 request.path, partial(Elf.from_bytes, request.image, request.path), is_whole=False
             )
             found = _Found(elf) if elf else None
         if found is None and build_id:
-            found = self._with_build_id(trial, request.path, build_id)
+            found = self._with_build_id(checker, request.path, build_id)
         elif found is None and not request.path.startswith(_NAMES_OF_NO_FILE):
-            found = self._without_build_id(trial, request.path)
+            found = self._without_build_id(checker, request.path)
         if found:
             try:
                 binary = self._share(found.elf, FileOrigin(found.file, request.path.removesuffix(DELETED)))
-                return Lookup(binary, tried=tuple(trial.tried), by_name=found.by_name)
+                return Lookup(binary, tried=tuple(checker.tried), by_name=found.by_name)
             except InputError as error:
-                trial.refuse(found.elf.name, f"corrupt ({str(error).removeprefix(found.elf.name + ': ')})")
-        return Lookup(None, trial.mismatched, tuple(trial.tried))
+                checker.refuse(found.elf.name, f"corrupt ({str(error).removeprefix(found.elf.name + ': ')})")
+        return Lookup(None, checker.mismatched, tuple(checker.tried))
 
-    def _with_build_id(self, trial: _Trial, path: str, build_id: str) -> _Found | None:
+    def _with_build_id(self, checker: _CandidateChecker, path: str, build_id: str) -> _Found | None:
         is_vdso = path.startswith("[vdso")
-        if is_vdso and (own := own_vdso()) and trial.would_match(own):
+        if is_vdso and (own := own_vdso()) and checker.would_match(own):
             return _Found(own)
-        return trial.first(self._candidates(path, build_id, "vdso" if is_vdso else "elf"))
+        return checker.first(self._candidates(path, build_id, "vdso" if is_vdso else "elf"))
 
     def _candidates(self, path: str, build_id: str, kind: str) -> Candidates:
         search_path, former_path = self.search_path, path.removesuffix(DELETED)
@@ -177,34 +177,34 @@ class Finder:
         yield from search_path.searched(build_id, os.path.basename(former_path))
         yield from search_path.served(build_id, "executable")
 
-    def _without_build_id(self, trial: _Trial, path: str) -> _Found | None:
+    def _without_build_id(self, checker: _CandidateChecker, path: str) -> _Found | None:
         """Nothing can confirm the file, so what the user pointed us to comes before this host's files."""
         root, former_path = self.search_path.root, path.removesuffix(DELETED)
-        at_path = trial.first(self.search_path.at(path, has_build_id=False))
+        at_path = checker.first(self.search_path.at(path, has_build_id=False))
         if at_path is None and former_path != path:
             if not self.search_path.root_is_a_copy:
-                trial.refuse(root.place(former_path), "deleted while in use, and no build id was recorded")
-            elif at_path := trial.first(self.search_path.at(former_path, has_build_id=False)):
+                checker.refuse(root.place(former_path), "deleted while in use, and no build id was recorded")
+            elif at_path := checker.first(self.search_path.at(former_path, has_build_id=False)):
                 at_path = at_path._replace(by_name=True)
         if at_path and root is not HOST:
             return at_path
-        namesakes = self._namesakes(trial, former_path)
+        namesakes = self._namesakes(checker, former_path)
         if at_path and (not namesakes or any(_is_same_build(at_path.elf, other.elf) for other in namesakes)):
             return at_path
         if all(_is_same_build(namesakes[0].elf, other.elf) for other in namesakes):
             return namesakes[0]._replace(by_name=True) if namesakes else None
         for other in namesakes:
-            trial.refuse(other.elf.name, "one of several files of that name, and no build id was recorded")
+            checker.refuse(other.elf.name, "one of several files of that name, and no build id was recorded")
         return None
 
-    def _namesakes(self, trial: _Trial, path: str) -> list[_Found]:
-        """The fit files of that name in the search trees; those at the whole path, if there are any."""
+    def _namesakes(self, checker: _CandidateChecker, path: str) -> list[_Found]:
+        """The usable files of that name in the search trees. Any that match the whole path win."""
         namesakes = []
         for index in self.search_path.searches:
             files = index.named(os.path.basename(path))
-            namesakes += [found for file in files if (found := trial.first([file]))]
+            namesakes += [found for file in files if (found := checker.first([file]))]
             if not files:
-                trial.refuse(index.tree.place(""), None)
+                checker.refuse(index.tree.place(""), None)
         return [found for found in namesakes if found.file and found.file.path.endswith(path)] or namesakes
 
     def _already_open(self, build_id: str, arches: Sequence[Arch | None]) -> Binary | None:

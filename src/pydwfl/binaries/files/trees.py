@@ -19,7 +19,7 @@ class Tree(ABC):
 
     @abstractmethod
     def place(self, path: str) -> str:
-        """How the user knows the file."""
+        """The file's path as messages show it."""
 
     @abstractmethod
     def paths(self) -> Iterator[str]:
@@ -33,7 +33,7 @@ class Tree(ABC):
 
     @abstractmethod
     def _link_target(self, path: str) -> str | None:
-        """None if it is no symbolic link."""
+        """The target of a symbolic link; None for any other file."""
 
     def resolve(self, path: str) -> str:
         """The path without links or dots, as a process would see it whose root is this tree."""
@@ -117,7 +117,7 @@ HOST = HostRoot()
 
 
 class TreeFile(NamedTuple):
-    """Where a file may be."""
+    """A path in a tree. There need not be a file at it."""
 
     tree: Tree
     path: str

@@ -39,7 +39,7 @@ def is_jitdump(path: str) -> bool:
 
 
 class JitFile(ABC):
-    """One that may lie at any of `candidates`, and that grows for as long as its process runs."""
+    """A perf map or jitdump. It may lie at any of `candidates`, and grows while its process runs."""
 
     def __init__(self, path: str, candidates: list[TreeFile]) -> None:
         self.path = path
@@ -76,7 +76,7 @@ class JitFile(ABC):
 
     @abstractmethod
     def _parse(self, data: bytes) -> list[JitFunction]:
-        """`data` is from `_position` on. Moves that past all that need not be read again."""
+        """Parses the file from `_position` on, and moves `_position` past what is finished."""
 
     def _complain(self, problem: str) -> None:
         assert self.found
@@ -98,7 +98,7 @@ class PerfMap(JitFile):
 
 
 class Jitdump(JitFile):
-    """Read up to the first record that is cut off or makes no sense, as a killed process's last may."""
+    """Reading stops at the first cut-off or invalid record, such as a killed process leaves."""
 
     def __init__(self, path: str, candidates: list[TreeFile]) -> None:
         super().__init__(path, candidates)

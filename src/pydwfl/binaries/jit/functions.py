@@ -11,7 +11,7 @@ from pydwfl.model import LAST_ADDRESS, Location, path_text
 from pydwfl.native.unwind.space import Space
 
 _MISSED = 0
-"""In place of a function's number, at an address that was asked for in vain."""
+"""Stands for a function's number at an address where a look-up found none."""
 
 
 class Timeline(Protocol):
@@ -30,8 +30,8 @@ class Timeline(Protocol):
 class JitFunctions:
     """Nothing is read until an address is asked for. There is no `timeline` for a running process.
 
-    Where an address was used again, the function that held it at the time counts if the times tell,
-    and else the last one.
+    Where an address was reused, the function that held it at the sample's time names it. If the times
+    cannot be compared, the last function does.
     """
 
     def __init__(
@@ -46,14 +46,14 @@ class JitFunctions:
         self._timeline = timeline
         self.files: list[JitFile] = [search_path.claim_map(pid)]
         self.strays: set[str] = set()
-        """The maps of other pids that have named some of its addresses."""
+        """The perf maps of other pids that have named some of this process's addresses."""
         self.has_unknown_code = False
         self.has_guessed_order = False
-        """Whether an address was asked for that several functions of a dump held, at unknown times."""
+        """Whether a looked-up address was held by several functions of a jitdump, in unknown order."""
         self._functions: list[JitFunction | None] = [None]
         self._waiting: deque[JitFunction] = deque()
         self._asked_for: set[int] = set()
-        self._doubtful: set[int] = set()
+        self._of_unknown_order: set[int] = set()
         self._is_outdated = False
         self._ranges = Space()
 
@@ -75,7 +75,7 @@ class JitFunctions:
         return function
 
     def catch_up(self) -> bool:
-        """Takes in the changes whose time has come. True if they outdate an answer that `at` has given."""
+        """Applies the changes that are now due. True if they make an earlier answer of `at` stale."""
         if self._asked_for:
             self._advance()
         is_outdated, self._is_outdated = self._is_outdated, False
@@ -89,7 +89,7 @@ class JitFunctions:
             self._ranges.map(address, address + 1, 0, _MISSED)
         number = found.key if found else _MISSED
         self._asked_for.add(number)
-        self.has_guessed_order |= number in self._doubtful
+        self.has_guessed_order |= number in self._of_unknown_order
         return self._functions[number]
 
     def _advance(self) -> None:
@@ -113,14 +113,14 @@ class JitFunctions:
             if not is_timed and any(self._had_other_code(old, function) for old in replaced):
                 # A sample may be of the earlier code, from which this one's rules would make false frames.
                 function = function._replace(code=b"", eh_frame=b"")
-                self._doubtful.add(number)
+                self._of_unknown_order.add(number)
         self._ranges.map(function.start, _end(function), 0, number)
         self._functions.append(function)
 
     def _had_other_code(self, number: int, function: JitFunction) -> bool:
         old = self._functions[number]
         if old is None or not old.code:
-            return number in self._doubtful
+            return number in self._of_unknown_order
         return (old.start, old.code) != (function.start, function.code)
 
     def _numbers_under(self, function: JitFunction) -> Iterator[int]:

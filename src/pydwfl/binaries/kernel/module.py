@@ -9,7 +9,7 @@ from pydwfl.model import decode_text
 
 
 class ModuleFile:
-    """The kernel chooses where each section goes. Only a .text that leads the code has a known place."""
+    """Covers only .text, and only if it is the first code section: the kernel places the others."""
 
     def __init__(self, elf: Elf) -> None:
         code = [(n, s) for n, s in enumerate(elf.sections) if s.flags & SHF_EXECINSTR and s.size]

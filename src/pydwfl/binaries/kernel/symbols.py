@@ -25,7 +25,7 @@ class _Region(NamedTuple):
 
 
 class _Regions:
-    """A module's recorded size counts data that lies elsewhere, so they overlap: the later start wins."""
+    """Regions by address. Of two that overlap, the later start wins: a module's size includes far data."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 
 class Namer:
-    """`like_perf` keeps symbol versions, and spells C++ `parameters` as GNU's tools do.
+    """Names addresses with one set of options, and caches what it has demangled and read from DWARF.
 
+    `like_perf` keeps symbol versions, and spells C++ `parameters` as GNU's tools do.
     `by_function` is for outputs that show no addresses, which are then left out.
     """
 

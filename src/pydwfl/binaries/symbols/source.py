@@ -19,7 +19,7 @@ SourcePosition: TypeAlias = tuple[str | None, int | None, tuple[InlinedCall, ...
 
 
 class _Call(NamedTuple):
-    """An inlined call, and all that does not depend on the address within it."""
+    """What is known of an inlined call whatever the address. Its host is the physical function."""
 
     function: str | None
     symbol: str | None
