@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pydwfl.elf.file import PT_DYNAMIC, Elf, Section
 from pydwfl.errors import InputError
-from pydwfl.native.symbols.tables import SymbolColumns, decode
+from pydwfl.native.symbols.tables import SymbolColumns, decode, name_offset
 
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
 
@@ -35,9 +35,10 @@ class SymbolTable(NamedTuple):
 
     def name_of(self, number: int) -> bytes:
         """The name of one entry; empty if the table has no such entry."""
-        size = symbol_size(self.owner)
-        offsets = self._replace(entries=self.entries[number * size :][:size]).columns().name
-        return self.name_at(offsets[0]) if offsets else b""
+        elf = self.owner
+        if number >= len(self.entries) // symbol_size(elf):
+            return b""
+        return self.name_at(name_offset(self.entries, number, elf.address_size, elf.byte_order))
 
     def value_of(self, name: str) -> int | None:
         """The value of the first symbol of that name. Each call scans the table."""

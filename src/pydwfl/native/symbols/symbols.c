@@ -52,6 +52,13 @@ static inline Entry read_entry(const pd_symbol_file *file, uint32_t key)
                    ELF64_ST_BIND(info)};
 }
 
+pd_symbol_entry pd_symbols_entry(const uint8_t *table, uint32_t number, bool is_64_bit, bool is_big_endian)
+{
+    pd_symbol_file file = {.is_64_bit = is_64_bit, .is_big_endian = is_big_endian};
+    file.tables[0].entries.data = table;
+    return read_entry(&file, number & ENTRY_NUMBER);
+}
+
 size_t pd_symbols_decode(const pd_symbol_file *file, pd_symbol_entry *entries, size_t room)
 {
     size_t count = file->tables[0].entries.size / entry_size(file);

@@ -32,6 +32,8 @@ typedef struct {
     uint64_t name, value, size, section, type, binding;
 } pd_symbol_entry;
 
+/* Decodes one entry, which the table must hold. */
+pd_symbol_entry pd_symbols_entry(const uint8_t *table, uint32_t number, bool is_64_bit, bool is_big_endian);
 /* Returns how many entries the file's first table has, and decodes as many of them as there is room for. */
 size_t pd_symbols_decode(const pd_symbol_file *file, pd_symbol_entry *entries, size_t room);
 

@@ -46,6 +46,12 @@ def decode(entries: memoryview, address_size: int, byte_order: ByteOrder) -> Sym
     return SymbolColumns._make(words[first::step] for first in firsts)
 
 
+def name_offset(entries: memoryview, number: int, address_size: int, byte_order: ByteOrder) -> int:
+    """Where the name of one entry starts in the string table. The caller checks that the entry exists."""
+    table = ffi.from_buffer("uint8_t[]", entries)
+    return lib.pd_symbols_entry(table, number, address_size == 8, byte_order == "big").name
+
+
 class SortedSymbols:
     """A `pd_symbol_index`, made of the fields of a `pd_symbol_file`. The caller keeps the views valid."""
 
