@@ -152,10 +152,10 @@ void fast_path_run(pd_walk *walk)
         passed[count] = (passed_frame){rule, cfa};
         frames.sites[frames.count + count] = fast->site;
         frames.pcs[frames.count + count] = pc = caller_pc;
+        frames.sps[frames.count + count] = sp = caller_sp;
         frames.vias[frames.count + count] = rule->via;
         if (walk->return_slot_count < PD_RETURN_SLOTS)
             walk->return_slots[walk->return_slot_count++] = return_slot;
-        sp = caller_sp;
         mapping = its_mapping;
     }
     walk->mapping = mapping;

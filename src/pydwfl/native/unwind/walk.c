@@ -14,22 +14,25 @@ void pd_walk_clear(pd_walk *walk)
 {
     free(walk->frames.sites);
     free(walk->frames.pcs);
+    free(walk->frames.sps);
     free(walk->frames.vias);
     walk->frames = (pd_frames){0};
 }
 
 static bool make_room(pd_frames *frames)
 {
-    size_t needed = frames->count + 1, capacities[] = {frames->capacity, frames->capacity, frames->capacity};
+    size_t needed = frames->count + 1, old = frames->capacity, capacities[] = {old, old, old, old};
     void *sites = grown(frames->sites, &capacities[0], needed, sizeof *frames->sites);
     void *pcs = grown(frames->pcs, &capacities[1], needed, sizeof *frames->pcs);
-    void *vias = grown(frames->vias, &capacities[2], needed, sizeof *frames->vias);
+    void *sps = grown(frames->sps, &capacities[2], needed, sizeof *frames->sps);
+    void *vias = grown(frames->vias, &capacities[3], needed, sizeof *frames->vias);
     frames->sites = sites ? sites : frames->sites;
     frames->pcs = pcs ? pcs : frames->pcs;
+    frames->sps = sps ? sps : frames->sps;
     frames->vias = vias ? vias : frames->vias;
-    if (sites && pcs && vias)
+    if (sites && pcs && sps && vias)
         frames->capacity = capacities[0];
-    return sites && pcs && vias;
+    return sites && pcs && sps && vias;
 }
 
 bool pd_walk_push(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via)
@@ -39,6 +42,7 @@ bool pd_walk_push(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via)
         return false;
     frames->sites[frames->count] = walk->site = site;
     frames->pcs[frames->count] = pc;
+    frames->sps[frames->count] = 0;
     frames->vias[frames->count++] = (uint8_t)via;
     return true;
 }
@@ -138,9 +142,14 @@ static int enter(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via)
     walk->attempt = 0;
     walk->was_sought = false;
     walk->module = walk->mapping ? walk->mapping->module : NULL;
-    if (walk->phase != RESOLVE_CHAIN)
+    if (!pd_walk_push(walk, site, pc, via))
+        return PD_NO_MEMORY;
+    if (walk->phase != RESOLVE_CHAIN) {
+        uint8_t sp = walk->process.cpu->sp;
+        walk->frames.sps[walk->frames.count - 1] = walk->registers.known & slot_bit(sp) ? walk->registers.values[sp] : 0;
         walk->phase = STEP;
-    return pd_walk_push(walk, site, pc, via) ? GO_ON : PD_NO_MEMORY;
+    }
+    return GO_ON;
 }
 
 static int enter_first(pd_walk *walk)

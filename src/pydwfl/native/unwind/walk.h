@@ -18,6 +18,7 @@ typedef enum {
 typedef struct {
     uint32_t *sites;
     uint64_t *pcs;
+    uint64_t *sps; /* 0 for a frame that was recorded rather than unwound */
     uint8_t *vias;
     size_t count, capacity;
 } pd_frames;
@@ -98,7 +99,7 @@ void pd_walk_begin_chain(pd_walk *walk, const uint64_t *chain, uint32_t depth, b
 void pd_walk_begin_leaf(pd_walk *walk, const uint64_t *pc); /* with null, no frame at all */
 pd_request pd_walk_run(pd_walk *walk);
 
-/* Appends a frame. False when out of memory, or if `site` is PD_NO_SITE. */
+/* Appends a frame without an SP. False when out of memory, or if `site` is PD_NO_SITE. */
 bool pd_walk_push(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via);
 
 /* Takes libdw's step. `caller` is null if it found none. `unreadable` is an address that it could not read, or 0. */

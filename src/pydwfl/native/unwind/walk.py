@@ -100,6 +100,10 @@ class Walk:
             raise reader._exception
         return walk.end
 
+    def stack_pointers(self) -> list[int]:
+        """The SP of each frame that `take_frames` would now give."""
+        return ffi.unpack(self._frames.sps, self._frames.count) if self._frames.count else []
+
     def take_frames(self) -> FrameColumns:
         """Removes and gives the frames of all walks since the last call."""
         frames = self._frames
