@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from pydwfl import locks  # noqa: F401 (a fork must wait for the imports below)
 from pydwfl.errors import Error
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from pydwfl.perf.recording import Recording as Recording
     from pydwfl.perf.recording import open as open
     from pydwfl.profile import Profile as Profile
+    from pydwfl.profile import ProfileFrame as ProfileFrame
+    from pydwfl.profile import ProfileStack as ProfileStack
     from pydwfl.scripting.runner import run_script as run_script
     from pydwfl.unwind.memory import StackCopy as StackCopy
     from pydwfl.unwind.registers import Registers as Registers
@@ -27,6 +30,8 @@ _HOMES = {
     "AddressSpace": "unwind.space",
     "Frame": "model",
     "Profile": "profile",
+    "ProfileFrame": "profile",
+    "ProfileStack": "profile",
     "Recording": "perf.recording",
     "Registers": "unwind.registers",
     "Sample": "model",

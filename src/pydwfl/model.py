@@ -119,9 +119,10 @@ class Stack:
     @property
     def frames(self) -> list[Frame]:
         """The named frames, looked up on first use."""
-        if not isinstance(self._frames, list):
-            self._frames = self._frames()
-        return self._frames
+        frames = self._frames  # read once, since another thread may replace it
+        if not isinstance(frames, list):
+            frames = self._frames = frames()
+        return frames
 
     def __reduce__(self) -> tuple[type["Stack"], tuple[object, ...]]:
         return Stack, (self.pcs, self.end, self.frames.copy)

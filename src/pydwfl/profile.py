@@ -1,15 +1,17 @@
 """`Profile`: samples added up by call chain."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import EllipsisType
 from typing import NamedTuple
 
 from pydwfl.errors import UsageError, checked_integer
-from pydwfl.model import Frame, InlinedCall, Location, Sample, Stack
+from pydwfl.locks import Lock
+from pydwfl.model import Frame, InlinedCall, Location, Sample, Stack, frames_at
 from pydwfl.native.totals import Totals
-from pydwfl.tables import Numbering
+from pydwfl.tables import Memo, Numbering
 
 _LARGEST_COUNT = (1 << 64) - 1
+_UNLABELLED = Sample(None, None, None, None, None, "samples", 1, None, "", [])
 
 
 class Context(NamedTuple):
@@ -30,18 +32,46 @@ class ProfileEntry(NamedTuple):
     period: int
 
 
+class ProfileFrame(NamedTuple):
+    """A `Frame` without `pc`, `is_activation` and `via`, in which the samples of one stack may differ."""
+
+    module: str | None
+    build_id: str | None
+    address: int | None
+    function: str | None
+    symbol: str | None
+    offset: int | None
+    file: str | None
+    line: int | None
+    inlined: bool
+    kernel: bool
+
+
+class ProfileStack(NamedTuple):
+    """A distinct stack of a profile, innermost frame first, with its samples' number and summed period."""
+
+    frames: list[ProfileFrame]
+    samples: int
+    period: int
+    event: str
+    comm: str | None
+    pid: int | None
+    tid: int | None
+    end: str
+
+
 class Profile:
     """Samples added up by call chain. It can be pickled and merged, and threads may share it.
 
-    Only `add_stack`, `merge` and `events` are public. The rest serves pydwfl's own sources and outputs,
-    as does iteration, which gives each distinct stack.
+    Only `add_stack`, `merge`, `stacks` and `events` are public. The rest, with iteration, serves pydwfl's own
+    sources and outputs, on a profile that no other thread has: see `snapshot`.
     """
 
     def __init__(self) -> None:
         self._locations = Numbering[Location]()
         self._contexts = Numbering[Context]()
         self.totals = Totals()
-        self._lock = threading.RLock()
+        self._lock = Lock(self)
 
     @property
     def locations(self) -> Sequence[Location]:
@@ -54,7 +84,8 @@ class Profile:
     @property
     def events(self) -> list[str]:
         """The events that have samples, in order of first appearance."""
-        return list(dict.fromkeys(context.event for context in self._contexts))
+        with self._lock:
+            return list(dict.fromkeys(context.event for context in self.contexts))
 
     def __iter__(self) -> Iterator[ProfileEntry]:
         with self._lock:
@@ -63,18 +94,42 @@ class Profile:
                 [ProfileEntry(contexts[number], stack, n, period) for number, stack, n, period in self.totals]
             )
 
+    def stacks(self) -> Iterator[ProfileStack]:
+        """Each distinct stack that the profile has at this moment, in order of first appearance."""
+        frames_of = Memo[int, list[ProfileFrame]](lambda index: _frames_at(self.locations[index]))
+        return (
+            ProfileStack([frame for index in stack for frame in frames_of[index]], samples, period, *context)
+            for context, stack, samples, period in self
+        )
+
     def add_stack(
         self,
         stack: Stack | Sample,
         *,
-        event: str = "samples",
-        comm: str | None = None,
-        pid: int | None = None,
-        tid: int | None = None,
-        period: int = 1,
+        event: str | EllipsisType = ...,
+        comm: str | EllipsisType | None = ...,
+        pid: int | EllipsisType | None = ...,
+        tid: int | EllipsisType | None = ...,
+        period: int | EllipsisType = ...,
+        count: int = 1,
     ) -> None:
-        """Counts one sample."""
-        self.add(Context(event, comm, pid, tid, stack.end), _locations_of(stack.frames), 1, period)
+        """Counts `count` samples, each of `period`.
+
+        A keyword that is left out has a Sample's own value. For a Stack it is "samples", None or 1.
+        """
+        if not isinstance(stack, Stack | Sample):
+            raise UsageError(f"add_stack takes a Stack or a Sample, not {stack!r:.60}")
+        own = stack if isinstance(stack, Sample) else _UNLABELLED
+        context = Context(
+            own.event if event is ... else event,
+            own.comm if comm is ... else comm,
+            own.pid if pid is ... else pid,
+            own.tid if tid is ... else tid,
+            stack.end,
+        )
+        period = checked_integer("the period", own.period if period is ... else period, 0, _LARGEST_COUNT)
+        if count := checked_integer("the count", count, 0, _LARGEST_COUNT):
+            self.add(context, _locations_of(stack.frames), count, count * period)
 
     def merge(self, other: "Profile") -> None:
         """Adds the samples of `other` to this profile."""
@@ -82,7 +137,15 @@ class Profile:
             raise UsageError("a profile cannot be merged into itself")
         first, second = sorted((self, other), key=id)  # one order for all, so that no two merges deadlock
         with first._lock, second._lock:
-            self.add_totals(*other.__getstate__())
+            self.add_totals(other.totals, dict(enumerate(other.contexts)), other.locations)
+
+    def snapshot(self) -> "Profile":
+        """A copy to read at leisure, while other threads add to this profile."""
+        copy = Profile()
+        with self._lock:
+            copy.totals = self.totals.copy()  # first, so that it has no number that the tables lack
+            copy._contexts, copy._locations = self._contexts.duplicate(), self._locations.duplicate()
+        return copy
 
     def add(self, context: Context, locations: Iterable[Location], samples: int, period: int) -> None:
         """Counts a chain of locations, innermost first."""
@@ -109,11 +172,17 @@ class Profile:
 
     # Stored pickles hold this tuple, and name Profile, Context, Location, InlinedCall and Totals by module.
     def __getstate__(self) -> tuple[Totals, dict[int, Context], list[Location]]:
-        return self.totals, dict(enumerate(self._contexts)), self._locations.in_order
+        copy = self.snapshot()  # pickle reads the state after this has returned
+        return copy.totals, dict(enumerate(copy.contexts)), copy._locations.in_order
 
     def __setstate__(self, state: tuple[Totals, dict[int, Context], list[Location]]) -> None:
         Profile.__init__(self)
         self.add_totals(*state)
+
+
+def _frames_at(location: Location) -> list[ProfileFrame]:
+    frames = frames_at(location, pc=0, is_activation=False, via="")
+    return [ProfileFrame._make(getattr(frame, name) for name in ProfileFrame._fields) for frame in frames]
 
 
 def _locations_of(frames: Iterable[Frame]) -> Iterator[Location]:

@@ -1,11 +1,21 @@
-"""Dictionaries that fill themselves, so that a hit costs only the look-up."""
+"""Dictionaries and attributes that fill themselves, so that a hit costs only the look-up."""
 
+import functools
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from itertools import islice
 from typing import TypeVar
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
+
+
+class cached_property(functools.cached_property[Value]):
+    """Without Python 3.11's lock, which all instances share, and which a forked child may find held."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__set_name__(owner, name)
+        self.lock = nullcontext()
 
 
 class Memo(dict[Key, Value]):
@@ -39,3 +49,9 @@ class Numbering(dict[Key, int]):
         if added := len(self) - len(self.in_order):
             self.in_order += reversed(list(islice(reversed(self), added)))
         return numbers
+
+    def duplicate(self) -> "Numbering[Key]":
+        copy = Numbering[Key](self._first)
+        copy.update(self)  # hashes no key again
+        copy.in_order = list(copy)
+        return copy

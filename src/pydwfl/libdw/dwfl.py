@@ -1,7 +1,6 @@
 """`Dwfl`: a libdwfl session that cannot be misused into a crash."""
 
 import os
-import threading
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Concatenate, NoReturn, ParamSpec, Self, TypeVar
@@ -12,6 +11,7 @@ from pydwfl.libdw.attachment import Attachment, Callbacks, Walk, checked_tid
 from pydwfl.libdw.library import too_old_for
 from pydwfl.libdw.modules import ElfKind, Module, Modules
 from pydwfl.libdw.session import Session
+from pydwfl.locks import Lock
 
 _MOST_FRAMES = 1 << 20
 
@@ -44,7 +44,7 @@ class Dwfl:
         self._session = Session(system_debug_files=True)
         self._modules = Modules(self._session)
         self._attached: tuple[Attachment, ElfKind] | None = None
-        self._lock = threading.RLock()
+        self._lock = Lock(self)
         self._is_in_use = self._is_walking = False
 
     def __enter__(self) -> Self:

@@ -1,9 +1,9 @@
 """What a running process and a core file have in common."""
 
-import threading
 from typing import Self, Unpack
 
 from pydwfl.errors import UsageError
+from pydwfl.locks import Lock
 from pydwfl.model import Stack
 from pydwfl.unwind.unwinder import Unwinder, UnwinderOptions
 from pydwfl.unwind.walker import Walker
@@ -26,7 +26,7 @@ class Target:
 
     def __init__(self, **options: Unpack[UnwinderOptions]) -> None:
         self._unwinder = _TargetUnwinder(**options)
-        self._lock = threading.RLock()
+        self._lock = Lock(self)
         self._is_closed = False
 
     def __enter__(self) -> Self:

@@ -78,4 +78,4 @@ def write_profile(profile: Profile, path: str | os.PathLike[str], format: str | 
             f"name the file .folded, .html or .pb.gz, or pass one of the formats {PROFILE_FORMATS}"
         )
     with destination(path) as out:
-        FORMATS[format].write(profile, out, title=os.path.basename(path))
+        FORMATS[format].write(profile.snapshot(), out, title=os.path.basename(path))

@@ -1,6 +1,5 @@
 """`Recording`: the unwound samples of a perf.data."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import BinaryIO, NamedTuple, Self, TypeAlias, Unpack
@@ -9,6 +8,7 @@ from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.kernel.symbols import KernelSymbols
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.errors import UsageError, optional_path
+from pydwfl.locks import Lock
 from pydwfl.model import Sample
 from pydwfl.native.records.batcher import thread_and_end
 from pydwfl.native.totals import Totals
@@ -55,7 +55,7 @@ class Recording:
         self.batcher = Batcher(stream, walker, kernel, host, selection)
         self._batches = self.batcher.batches()
         self._pending: Iterator[Sample] = iter(())
-        self._lock = threading.RLock()
+        self._lock = Lock(self)
         self._is_closed = self._was_interrupted = False
 
     def __enter__(self) -> Self:
@@ -84,8 +84,8 @@ class Recording:
         """Reads the remaining samples and adds them up, far faster than iterating over them."""
         profile, totals = Profile(), Totals()
         with self._lock:
-            for s in self._pending:
-                profile.add_stack(s, event=s.event, comm=s.comm, pid=s.pid, tid=s.tid, period=s.period)
+            for sample in self._pending:
+                profile.add_stack(sample)
             with self.batcher.loop.adding_to(totals):
                 next(self._guarded_batches(), None)
             sites, contexts = self._walker.sites, self._contexts(totals)

@@ -2,17 +2,28 @@
 
 import os
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
+from pydwfl.locks import Lock
+
 _EXEC_PATH = os.path.join(os.path.dirname(__file__), "perf-core")
 _LIBRARY = os.path.join(_EXEC_PATH, "scripts/python/Perf-Trace-Util/lib/Perf/Trace")
 _LIBRARY_MODULES = ("perf_trace_context", "Core", "Util", "EventClass")
 
-_one_at_a_time = threading.RLock()
+
+class _Interpreter:
+    """There is only one, so scripts take turns with it."""
+
+    def __init__(self) -> None:
+        self.lock = Lock(self)
+
+    _after_fork = __init__  # `prepare` sets all that the next script needs
+
+
+_interpreter = _Interpreter()
 
 
 def prepare(main: ModuleType, path: str, arguments: Sequence[str], context: object) -> None:
@@ -28,7 +39,7 @@ def prepare(main: ModuleType, path: str, arguments: Sequence[str], context: obje
 @contextmanager
 def restored_afterwards(path: str) -> Iterator[None]:
     """Installed libraries that were imported meanwhile stay loaded: many cannot be loaded twice."""
-    with _one_at_a_time:
+    with _interpreter.lock:
         argv, search_path, modules, environment = sys.argv, sys.path, sys.modules.copy(), os.environ.copy()
         installed = set(map(os.path.realpath, search_path)) - {os.path.dirname(os.path.realpath(path))}
         sys.path = search_path.copy()

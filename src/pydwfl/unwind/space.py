@@ -1,7 +1,6 @@
 """A process's executable mappings."""
 
 import os
-import threading
 from collections.abc import Iterator
 from typing import Self, TypeAlias
 
@@ -9,6 +8,7 @@ from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import FileRequest
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.errors import UsageError, checked_word
+from pydwfl.locks import Lock
 from pydwfl.native.unwind.space import MappedRange, Space
 from pydwfl.tables import Numbering
 
@@ -51,8 +51,8 @@ class AddressSpace:
 
     def __init__(self) -> None:
         self._mappings = Mappings(FileRequests())
-        self._lock = threading.RLock()
-        self._numbering_lock = threading.Lock()  # shared with copies, as their FileRequests are
+        self._lock = Lock(self)
+        self._numbering_lock = Lock(self)  # shared with copies, as their FileRequests are
         self._is_walked = False
 
     def map(
@@ -95,6 +95,11 @@ class AddressSpace:
         return copy
 
     __copy__ = copy
+
+    def _after_fork(self) -> None:
+        # A walk only reads the mappings, but it may have been loading the generated code.
+        if self._is_walked and self._mappings.generated is None:
+            self._lock, self._is_walked = Lock(self), False
 
     def _changeable(self) -> Mappings:
         if self._is_walked:

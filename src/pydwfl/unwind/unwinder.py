@@ -1,14 +1,14 @@
 """`Unwinder`: stacks from a profiler's own registers and memory."""
 
-import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Self, TypedDict
 
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.symbols.namer import Namer
-from pydwfl.errors import UsageError
+from pydwfl.errors import UsageError, checked_paths
+from pydwfl.locks import Lock
 from pydwfl.model import Frame, Stack
 from pydwfl.native.unwind.sites import ENDS
 from pydwfl.native.unwind.walk import WordReader
@@ -74,10 +74,12 @@ class Unwinder:
         max_stack: int = DEFAULT_MAX_STACK,
         cache: bool = True,
     ) -> None:
-        finder = Finder(symfs=symfs, buildid_dir=buildid_dir, search=search, debuginfod=debuginfod)
-        namer = Namer(demangle=demangle, inline=inline, lines=lines)
-        self._walker: Walker | None = Walker(finder, namer, max_stack, cache)
-        self._lock = threading.RLock()
+        search = checked_paths("search", search or ())
+        finder = partial(Finder, symfs=symfs, buildid_dir=buildid_dir, search=search, debuginfod=debuginfod)
+        namer = partial(Namer, demangle=demangle, inline=inline, lines=lines)
+        self._new_walker: Callable[[], Walker] = lambda: Walker(finder(), namer(), max_stack, cache)
+        self._walker: Walker | None = self._new_walker()
+        self._lock = Lock(self)
         self._is_walking = False
 
     def __enter__(self) -> Self:
@@ -108,12 +110,18 @@ class Unwinder:
                 finally:
                     self._is_walking = space._is_walked = False
             numbers, pcs, vias = walker.walk.take_frames()
-            return Stack(pcs, ENDS[end], partial(self._name, walker.sites, numbers, pcs.copy(), vias))
+            return Stack(pcs, ENDS[end], partial(_name, self._lock, walker.sites, numbers, pcs.copy(), vias))
 
-    def _name(self, sites: Sites, numbers: list[int], pcs: list[int], vias: list[int]) -> list[Frame]:
-        with self._lock:
-            sites.name_all()
-            return sites.frames(numbers, pcs, vias)
+    def _after_fork(self) -> None:
+        # All that a walker holds can be learnt again.
+        self._walker = self._walker and self._new_walker()
+        self._lock, self._is_walking = Lock(self), False
+
+
+def _name(lock: Lock, sites: Sites, numbers: list[int], pcs: list[int], vias: list[int]) -> list[Frame]:
+    with lock:
+        sites.name_all()
+        return sites.frames(numbers, pcs, vias)
 
 
 def _walk(walker: Walker, mappings: Mappings, registers: Registers, memory: Memory) -> int:

@@ -35,6 +35,11 @@ class Totals:
         ]
         enough_memory(lib.pd_totals_merge(self.native, other.native, ffi.new("pd_renumbering *", tables)))
 
+    def copy(self) -> "Totals":
+        copy = Totals()
+        enough_memory(lib.pd_totals_copy(copy.native, self.native))
+        return copy
+
     def sort(self) -> None:
         """Orders the stacks by context, then by frames from the outermost. None may be added afterwards."""
         lib.pd_totals_sort(self.native)

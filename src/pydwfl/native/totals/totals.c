@@ -111,6 +111,16 @@ bool pd_totals_merge(pd_totals *totals, const pd_totals *other, const pd_renumbe
     return true;
 }
 
+bool pd_totals_copy(pd_totals *totals, const pd_totals *other)
+{
+    for (size_t n = 0; n < other->count; n += PD_LARGEST_GROUP) {
+        size_t count = other->count - n < PD_LARGEST_GROUP ? other->count - n : PD_LARGEST_GROUP;
+        if (!pd_totals_add_group(totals, other->entries + n, count, other->frames))
+            return false;
+    }
+    return true;
+}
+
 bool pd_totals_load(pd_totals *totals, const pd_stored_total *stored, size_t count, const uint32_t *frames)
 {
     for (; count; count--, stored++)

@@ -35,11 +35,12 @@ enum { PD_LARGEST_GROUP = 32 };
 
 void pd_totals_clear(pd_totals *totals);
 
-/* These four return false when out of memory. */
+/* These five return false when out of memory. */
 bool pd_totals_add(pd_totals *totals, uint32_t context, const uint32_t *frames, uint32_t depth,
                    uint64_t samples, uint64_t period);
 bool pd_totals_add_group(pd_totals *totals, const pd_total *group, size_t count, const uint32_t *frames);
 bool pd_totals_merge(pd_totals *totals, const pd_totals *other, const pd_renumbering *renumbering);
+bool pd_totals_copy(pd_totals *totals, const pd_totals *other);
 bool pd_totals_load(pd_totals *totals, const pd_stored_total *stored, size_t count, const uint32_t *frames);
 
 /* `stored` must have room for every entry. */
