@@ -109,10 +109,14 @@ def frames_at(location: Location, pc: int, is_activation: bool, via: str) -> lis
 class Stack:
     """A call chain, innermost first, and why it ends where it does."""
 
-    __slots__ = ("_frames", "end", "pcs")
+    __slots__ = ("_frames", "end", "pcs", "sps")
 
-    def __init__(self, pcs: list[int], end: str, name_frames: Callable[[], list[Frame]]) -> None:
+    def __init__(
+        self, pcs: list[int], end: str, name_frames: Callable[[], list[Frame]], sps: list[int] | None = None
+    ) -> None:
         self.pcs = pcs
+        self.sps = [] if sps is None else sps
+        """Each physical frame's stack pointer. Empty in a pickle of release 0.1.0."""
         self.end = end
         self._frames: list[Frame] | Callable[[], list[Frame]] = name_frames
 
@@ -125,7 +129,7 @@ class Stack:
         return frames
 
     def __reduce__(self) -> tuple[type["Stack"], tuple[object, ...]]:
-        return Stack, (self.pcs, self.end, self.frames.copy)
+        return Stack, (self.pcs, self.end, self.frames.copy, self.sps)
 
     def __repr__(self) -> str:
         return f"Stack(pcs=[{', '.join(map(hex, self.pcs))}], end={self.end!r})"

@@ -145,8 +145,14 @@ def true_stacks(run):
             stack = cached.unwind(step.space, step.registers, memory)
             true = step.chain if stack.end == "complete" else step.chain[: len(stack.pcs)]
             assert list(stack.pcs) == true, f"{_where(step, stack.pcs)} is not {_where(step, step.chain)}"
+            # Millicode returns with SP lowered, and qemu may show a handler only after its first instruction.
+            if not any(caller.sp == 0 or caller.interrupted for caller in step.callers):
+                sps = [step.values["sp"], *(caller.sp for caller in step.callers)]
+                assert stack.sps == sps[: len(stack.pcs)], _where(step, step.chain)
             again = uncached.unwind(step.space, step.registers, memory)
-            assert (again.pcs, again.end) == (stack.pcs, stack.end), _where(step, step.chain)
+            assert (again.pcs, again.sps, again.end) == (stack.pcs, stack.sps, stack.end), _where(
+                step, step.chain
+            )
             yield step, stack
 
 

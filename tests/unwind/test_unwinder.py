@@ -68,6 +68,7 @@ def test_stack_can_be_pickled(sample):
     stack = Unwinder().unwind(*sample)
     copy = pickle.loads(pickle.dumps(stack))
     assert (copy.pcs, copy.end, functions(copy)) == (stack.pcs, "complete", ["leaf", "middle", "outermost"])
+    assert copy.sps == stack.sps == [SP, SP + 8, SP + 24]
 
 
 def test_no_descriptor_is_held(sample):

@@ -109,8 +109,10 @@ class Unwinder:
                     end = _walk(walker, space._mappings, registers, memory)
                 finally:
                     self._is_walking = space._is_walked = False
+            sps = walker.walk.stack_pointers()
             numbers, pcs, vias = walker.walk.take_frames()
-            return Stack(pcs, ENDS[end], partial(_name, self._lock, walker.sites, numbers, pcs.copy(), vias))
+            name_frames = partial(_name, self._lock, walker.sites, numbers, pcs.copy(), vias)
+            return Stack(pcs, ENDS[end], name_frames, sps)
 
     def _after_fork(self) -> None:
         # All that a walker holds can be learnt again.
