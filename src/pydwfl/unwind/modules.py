@@ -2,7 +2,6 @@
 
 from pydwfl.arch import KERNEL_PAGES, Arch
 from pydwfl.binaries.files.finder import FileRequest, Lookup
-from pydwfl.binaries.jit.formats import PYTHON_PREFIX
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.elf.file import ET_EXEC, PF_X, SHF_EXECINSTR
@@ -21,14 +20,6 @@ def is_anonymous(file_request: FileRequest) -> bool:
     if file_request.image is not None or file_request.build_id or file_request.path in KERNEL_PAGES:
         return False
     return not file_request.path or file_request.path.startswith(_ANONYMOUS)
-
-
-def _is_injected_trampoline(file_request: FileRequest, binary: Binary) -> bool:
-    """`perf inject --jit` passes on CPython's one fixed CFI, which does not fit all its trampolines."""
-    if "/jitted-" not in file_request.path:
-        return False
-    code = [section.address for section in binary.elf.sections if section.flags & SHF_EXECINSTR]
-    return any(symbol and symbol.name.startswith(PYTHON_PREFIX) for symbol in binary.symbols.find(code))
 
 
 def _freestanding_entry_size(binary: Binary, entry: int) -> int:
@@ -85,6 +76,8 @@ class AbsentModule(CodeModule):
 class FileModule(CodeModule):
     """An ELF file. Its addresses are ELF addresses."""
 
+    trusts_eh_frame = True
+
     def __init__(
         self, file_request: FileRequest, lookup: Lookup, binary: Binary, arch: Arch | None, namer: Namer
     ) -> None:
@@ -102,7 +95,7 @@ class FileModule(CodeModule):
             # The CFI of a vDSO's trampolines is often empty, and Go's does not mark where a stack starts.
             is_suspect = self.is_kernel_page or self.has_go
             self.native.planning = Planning.ALWAYS if is_suspect else Planning.DOUBTFUL
-            if not _is_injected_trampoline(file_request, binary):
+            if self.trusts_eh_frame:
                 self.native.eh_frame = binary.eh_frame
             self.native.entry = binary.elf.entry & arch.pc_mask
             self.native.entry_size = _freestanding_entry_size(binary, self.native.entry)
@@ -114,7 +107,7 @@ class FileModule(CodeModule):
     def locate(self, addresses: list[int]) -> SharedLocations:
         return self._namer.locate_in_bulk(self.binary, self._path, addresses)
 
-    def file_at(self, address: int) -> "tuple[FileModule, int]":
+    def file_at(self, address: int) -> "tuple[FileModule, int] | None":
         return self, address
 
     def cfi_holder(self, in_debug_frame: bool) -> Binary:

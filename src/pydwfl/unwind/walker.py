@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pydwfl.arch import Arch
 from pydwfl.arch.compiled import CompiledArch, compiled
 from pydwfl.arch.rule import Rule
 from pydwfl.binaries.files.finder import Attempt, FileRequest, Finder, Lookup
+from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.elf.file import Elf
 from pydwfl.errors import checked_integer
@@ -27,6 +29,7 @@ from pydwfl.unwind.steps import cfi
 
 if TYPE_CHECKING:
     from pydwfl.native._core import pd_shared_rule
+    from pydwfl.unwind.generated import JitFiles
 
 DEFAULT_MAX_STACK = 1024
 LARGEST_MAX_STACK = 1 << 16
@@ -61,8 +64,13 @@ class Walker:
         self._bindings = Memo(_new_binding)
         self._modules: dict[tuple[FileRequest, Arch | None], CodeModule] = {}
         self._generated: dict[tuple[object, ...], CodeModule] = {}
-        self._jit_files: dict[tuple[object, ...], FileModule | None] = {}
         self._shared_rules: dict[tuple[Arch, Rule], pd_shared_rule] = {}
+
+    @cached_property
+    def _jit_files(self) -> JitFiles:
+        from pydwfl.unwind.generated import JitFiles
+
+        return JitFiles(self.finder, self.namer)
 
     def view(self, mappings: Mappings, arches: tuple[Arch, ...]) -> WalkSpace:
         """The mappings under whichever of `arches` their files are built for, else under the first."""
@@ -129,7 +137,7 @@ class Walker:
 
         key = file_request, process.arch, process.mappings.generated
         if key not in self._generated:
-            self._generated[key] = GeneratedCode(*key, self._jit_files, self.finder, self.namer)
+            self._generated[key] = GeneratedCode(*key, self._jit_files)
             self.sites.add_module(self._generated[key])
         return self._generated[key]
 
@@ -139,12 +147,22 @@ class Walker:
         if lookup.binary and (reason := self.rejection_reason(file_request, lookup.binary.elf)):
             lookup = _rejected(lookup.binary.elf, reason)
         if lookup.binary:
-            module = FileModule(file_request, lookup, lookup.binary, arch, self.namer)
+            module = self._file_module(file_request, lookup, lookup.binary, arch)
         else:
             module = AbsentModule(file_request, lookup)
         self.sites.add_module(module)
         self._modules[file_request, arch] = module
         return module
+
+    def _file_module(
+        self, request: FileRequest, lookup: Lookup, binary: Binary, arch: Arch | None
+    ) -> FileModule:
+        if arch and "/jitted-" in request.path:
+            from pydwfl.unwind.generated import InjectedTrampoline, python_function_in
+
+            if symbol := python_function_in(binary):
+                return InjectedTrampoline(request, lookup, binary, arch, self._jit_files, symbol)
+        return FileModule(request, lookup, binary, arch, self.namer)
 
     def _file_at(self, site: Site) -> tuple[FileModule, int]:
         found = self.sites.modules[site.module].file_at(site.address)

@@ -1,5 +1,7 @@
 """Each shape of CPython's trampoline, assembled, run one instruction at a time, and unwound at each."""
 
+from itertools import product
+
 import pytest
 from elftools.elf.elffile import ELFFile
 
@@ -11,7 +13,7 @@ from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.unwind.space import space_with_jit
 
 from support import run
-from support.jit import ARENA, PID, PROGRAMS, SP
+from support.jit import ARENA, PID, PROGRAMS, SP, Dump
 from support.machines import MACHINES
 from support.stepper import steps
 
@@ -26,6 +28,11 @@ SHAPES = [
 ]
 
 
+def with_marker(code):
+    """As CPython 3.15 dumps it. Read as x86-64 code, this marker would pop two words and return."""
+    return code[:-8] + bytes.fromhex("5858c390 af5e0000")
+
+
 @pytest.mark.parametrize(("name", "shape"), SHAPES)
 def test_every_instruction(tmp_path, name, shape):
     machine = MACHINES[name]
@@ -37,10 +44,15 @@ def test_every_instruction(tmp_path, name, shape):
         start, end = (symbols.get_symbol_by_name(n)[0]["st_value"] for n in ("generated", "generated_end"))
         assert arch.named(name)[0].python_trampoline(end - start) == section.data()[: end - start]
     (tmp_path / f"perf-{PID}.map").write_text(f"{start:x} {end - start:x} py::f:a.py\n")
-    functions = JitFunctions(PID, JitSearchPath(Folder(str(tmp_path)), str(tmp_path)))
+    dump = Dump()
+    dump.load(start, "py::f:a.py", with_marker(arch.named(name)[0].python_trampoline(end - start)))
+    (tmp_path / "jit-1.dump").write_bytes(dump.data)
+    search_path = JitSearchPath(Folder(str(tmp_path)), str(tmp_path))
+    from_map, from_dump = JitFunctions(PID, search_path), JitFunctions(1, search_path)
+    from_dump.add_dump("/jit-1.dump")
     pcs = set()
     with pydwfl.Unwinder() as unwinder:
-        for step in steps(machine, executable):
+        for step, functions in product(steps(machine, executable), (from_map, from_dump)):
             if any(start <= pc < end for pc in step.chain):
                 space = space_with_jit(functions)
                 for mapping in step.mappings:
@@ -53,10 +65,20 @@ def test_every_instruction(tmp_path, name, shape):
     assert sum(start <= pc < end for pc in pcs) == shape.count(";") + 1 - shape.count(".option")
 
 
-def test_injected_file_with_cfi_for_another_shape(tmp_path):
+@pytest.mark.parametrize(
+    ("code", "callers"),
+    [
+        (bytes.fromhex("f30f1efa 4883ec08 ffd1 4883c408 c3"), [ARENA + 10]),
+        (with_marker(bytes.fromhex("f30f1efa 4883ec08 ffd1 4883c408 c3")), [ARENA + 10]),
+        (bytes.fromhex("90909090 4883ec08 ffd1 4883c408 90 c3"), [ARENA + 10]),
+        (with_marker(bytes.fromhex("90909090 4883ec08 ffd1 4883c408 90 c3")), []),
+    ],
+    ids=["known", "known and marked", "unknown", "unknown and marked"],
+)
+def test_injected_file_with_cfi_for_another_shape(tmp_path, code, callers):
     (tmp_path / "jitted.s").write_text(
-        '.type "py::f", @function; "py::f": .cfi_startproc; endbr64; .cfi_def_cfa_offset 16\n'
-        f'{X86_64[0]}; .cfi_endproc; .size "py::f", . - "py::f"\n'
+        '.type "py::f", @function; "py::f": .cfi_startproc; .cfi_def_cfa_offset 16\n'
+        f'.byte {str(list(code))[1:-1]}; .cfi_endproc; .size "py::f", . - "py::f"\n'
     )
     path = tmp_path / "jitted-1-0.so"
     run("gcc", "-shared", "-nostdlib", "-Wl,-Ttext=0x1000", tmp_path / "jitted.s", "-o", path)
@@ -65,7 +87,7 @@ def test_injected_file_with_cfi_for_another_shape(tmp_path):
     stack = pydwfl.StackCopy(SP, (ARENA + 10).to_bytes(8, "little") + bytes(8))
     with pydwfl.Unwinder() as unwinder:
         pcs = unwinder.unwind(space, pydwfl.Registers("x86_64", pc=ARENA + 4, sp=SP), stack).pcs
-    assert list(pcs) == [ARENA + 4, ARENA + 10]
+    assert list(pcs) == [ARENA + 4, *callers]
 
 
 def test_injected_function_is_no_entry_point(tmp_path):
