@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydwfl.errors import UsageError, checked_integer
 from pydwfl.locks import Lock
 from pydwfl.model import Frame, InlinedCall, Location, Sample, Stack, frames_at
-from pydwfl.native.totals import Totals
+from pydwfl.native.totals import Timeline, Totals
 from pydwfl.tables import Memo, Numbering
 
 _LARGEST_COUNT = (1 << 64) - 1
@@ -71,6 +71,10 @@ class Profile:
         self._locations = Numbering[Location]()
         self._contexts = Numbering[Context]()
         self.totals = Totals()
+        self.timeline = Timeline()
+        """Of those samples whose time was given."""
+        self.process_names: dict[Context, str] = {}
+        """The last name of each context's process, where the source tells it."""
         self._lock = Lock(self)
 
     @property
@@ -129,7 +133,7 @@ class Profile:
         )
         period = checked_integer("the period", own.period if period is ... else period, 0, _LARGEST_COUNT)
         if count := checked_integer("the count", count, 0, _LARGEST_COUNT):
-            self.add(context, _locations_of(stack.frames), count, count * period)
+            self.add(context, _locations_of(stack.frames), count, count * period, own.time)
 
     def merge(self, other: "Profile") -> None:
         """Adds the samples of `other` to this profile."""
@@ -137,22 +141,35 @@ class Profile:
             raise UsageError("a profile cannot be merged into itself")
         first, second = sorted((self, other), key=id)  # one order for all, so that no two merges deadlock
         with first._lock, second._lock:
-            self.add_totals(other.totals, dict(enumerate(other.contexts)), other.locations)
+            contexts = dict(enumerate(other.contexts))
+            self.add_totals(other.totals, contexts, other.locations, timeline=other.timeline)
+            self.process_names |= other.process_names
 
     def snapshot(self) -> "Profile":
         """A copy to read at leisure, while other threads add to this profile."""
         copy = Profile()
         with self._lock:
-            copy.totals = self.totals.copy()  # first, so that it has no number that the tables lack
+            # In this order, none has a number that the next lacks.
+            copy.timeline, copy.totals = self.timeline.copy(), self.totals.copy()
             copy._contexts, copy._locations = self._contexts.duplicate(), self._locations.duplicate()
+            copy.process_names = self.process_names.copy()
         return copy
 
-    def add(self, context: Context, locations: Iterable[Location], samples: int, period: int) -> None:
-        """Counts a chain of locations, innermost first."""
+    def add(
+        self,
+        context: Context,
+        locations: Iterable[Location],
+        samples: int,
+        period: int,
+        time: int | None = None,
+    ) -> None:
+        """Counts a chain of locations, innermost first. `time` is in nanoseconds."""
         period = checked_integer("the period", period, 0, _LARGEST_COUNT)
         with self._lock:
             numbers = self._locations.numbers(locations)
-            self.totals.add(self._contexts[context], numbers, samples, period)
+            stack = self.totals.add(self._contexts[context], numbers, samples, period)
+            if time is not None:
+                self.timeline.add(stack, time, samples, period)
 
     def add_totals(
         self,
@@ -160,6 +177,7 @@ class Profile:
         contexts: Mapping[int, Context],
         locations: Iterable[Location],
         positions: Iterable[int] | None = None,
+        timeline: Timeline | None = None,
     ) -> None:
         """Adds `totals`, given the context and the location that each of their numbers stands for.
 
@@ -168,16 +186,22 @@ class Profile:
         numbers = dict(zip(contexts, self._contexts.numbers(contexts.values()), strict=True))
         table = [numbers.get(number, 0) for number in range(max(numbers, default=0) + 1)]
         frames = self._locations.numbers(locations)
-        self.totals.merge(totals, table, frames if positions is None else map(frames.__getitem__, positions))
+        stacks = self.totals.merge(
+            totals, table, frames if positions is None else map(frames.__getitem__, positions)
+        )
+        if timeline is not None:
+            self.timeline.merge(timeline, stacks)
 
-    # Stored pickles hold this tuple, and name Profile, Context, Location, InlinedCall and Totals by module.
-    def __getstate__(self) -> tuple[Totals, dict[int, Context], list[Location]]:
+    # Stored pickles hold this tuple, or its first three parts, and name the classes in it by module.
+    def __getstate__(self) -> tuple[Any, ...]:
         copy = self.snapshot()  # pickle reads the state after this has returned
-        return copy.totals, dict(enumerate(copy.contexts)), copy._locations.in_order
+        return copy.totals, dict(enumerate(copy.contexts)), copy.locations, copy.timeline, copy.process_names
 
-    def __setstate__(self, state: tuple[Totals, dict[int, Context], list[Location]]) -> None:
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
         Profile.__init__(self)
-        self.add_totals(*state)
+        totals, contexts, locations, *later = state
+        timeline, self.process_names = later or (None, {})
+        self.add_totals(totals, contexts, locations, timeline=timeline)
 
 
 def _frames_at(location: Location) -> list[ProfileFrame]:

@@ -47,11 +47,13 @@ class Recording:
         walker: Walker,
         host: HostFiles,
         selection: Selection,
+        keeps_timeline: bool = False,
     ) -> None:
         self.stream = stream
         """For pydwfl's own outputs."""
         self._walker = walker
         self._selection = selection
+        self._keeps_timeline = keeps_timeline
         self.batcher = Batcher(stream, walker, kernel, host, selection)
         self._batches = self.batcher.batches()
         self._pending: Iterator[Sample] = iter(())
@@ -86,16 +88,19 @@ class Recording:
         with self._lock:
             for sample in self._pending:
                 profile.add_stack(sample)
-            with self.batcher.loop.adding_to(totals):
+            timeline = profile.timeline.sequel() if self._keeps_timeline else None
+            with self.batcher.loop.adding_to(totals, timeline):
                 next(self._guarded_batches(), None)
             sites, contexts = self._walker.sites, self._contexts(totals)
             sites.name_all()
             if self._walker.namer.by_function:
-                profile.add_totals(totals, contexts, sites.shared, sites.positions)
+                profile.add_totals(totals, contexts, sites.shared, sites.positions, timeline)
             else:
-                profile.add_totals(
-                    totals, contexts, map(sites.locations.__getitem__, range(len(sites.positions)))
-                )
+                locations = map(sites.locations.__getitem__, range(len(sites.positions)))
+                profile.add_totals(totals, contexts, locations, timeline=timeline)
+            for context in profile.contexts:
+                if context.pid is not None and (name := self.batcher.system.tasks.name(context.pid)):
+                    profile.process_names[context] = name
         return profile
 
     def _contexts(self, totals: Totals) -> dict[int, Context]:
@@ -159,6 +164,7 @@ class Options(UnwinderOptions, total=False):
     kallsyms: Path | None
     vmlinux: Path | None
     by_function: bool
+    timeline: bool
     pid: Ids
     tid: Ids
     comm: Names
@@ -170,6 +176,7 @@ class Opener:
     """Opens any number of recordings, one at a time, which then share the files that they map.
 
     With `like_perf`, functions are spelled as the perf that made each recording spells them.
+    With `timeline`, a profile also keeps when its stacks were sampled.
     """
 
     def __init__(
@@ -186,6 +193,7 @@ class Opener:
         demangle: bool = True,
         like_perf: bool = False,
         by_function: bool = False,
+        timeline: bool = False,
         max_stack: int = DEFAULT_MAX_STACK,
         cache: bool = True,
         pid: Ids = None,
@@ -196,7 +204,7 @@ class Opener:
     ) -> None:
         self._selection = Selection(pid, tid, comm, event, time)
         self._finder = Finder(symfs=symfs, buildid_dir=buildid_dir, search=search, debuginfod=debuginfod)
-        self._like_perf = like_perf
+        self._like_perf, self._timeline = like_perf, timeline
         namer = partial(Namer, demangle=demangle, inline=inline, lines=lines, by_function=by_function)
         self._namers = {shown: namer(parameters=shown, like_perf=like_perf) for shown in (False, True)}
         self._kallsyms, self._vmlinux = optional_path("kallsyms", kallsyms), optional_path("vmlinux", vmlinux)
@@ -219,7 +227,7 @@ class Opener:
             )
             walker = Walker(self._finder, namer, self._max_stack, self._cache, kernel.locate)
             walker.rejection_reason = host.rejection_reason
-            return Recording(stream, kernel, walker, host, self._selection)
+            return Recording(stream, kernel, walker, host, self._selection, self._timeline)
         except BaseException:
             stream.close()
             raise

@@ -68,6 +68,12 @@ static bool add_group(pd_batcher *batcher)
     return pd_totals_add_group(batcher->totals, batcher->group, count, batcher->walk->frames.sites);
 }
 
+/* The sample of `row` is the last of its group. */
+static bool add_timed(pd_batcher *batcher, const pd_row *row)
+{
+    return add_group(batcher) && pd_timeline_add(batcher->timeline, batcher->totals->latest, row->time, 1, row->period);
+}
+
 static bool maps_user_data(const pd_record *record)
 {
     bool is_user = (record->misc & PD_MISC_CPUMODE_MASK) == PD_MISC_USER;
@@ -181,6 +187,8 @@ static int finish_sample(pd_batcher *batcher)
     if (batcher->totals) {
         uint32_t depth = row->end_frame - row->first_frame, context = row->thread * PD_ENDS + row->end;
         batcher->group[batcher->group_size++] = (pd_total){1, row->period, row->first_frame, depth, context};
+        if (batcher->timeline && row->has_time)
+            return add_timed(batcher, row) ? GO_ON : PD_NO_MEMORY;
         return batcher->group_size < PD_LARGEST_GROUP || add_group(batcher) ? GO_ON : PD_NO_MEMORY;
     }
     batcher->row_count++;

@@ -1,7 +1,7 @@
 /* Turns a recording's samples into rows and frames, a batch at a time. */
 #pragma once
 #include "records/records.h"
-#include "totals/totals.h"
+#include "totals/timeline.h"
 #include "unwind/walk.h"
 
 /* What the loop asks of Python, besides a walk's requests. PD_DONE here means that the stream must advance. */
@@ -43,6 +43,7 @@ typedef struct {
     pd_records *records;
     pd_walk *walk;
     pd_totals *totals; /* if set, samples are added here, under thread * PD_ENDS + end, and make no rows */
+    pd_timeline *timeline; /* if set, the samples that go to `totals` go here too */
     bool big_endian;
     bool every_record; /* stop after each sample, and at each other record */
     const pd_range *times; /* inclusive; a sample must lie in one of them, if there are any */

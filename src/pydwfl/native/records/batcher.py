@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Final
 
 from pydwfl.native import ffi, lib
 from pydwfl.native.records.queue import RecordQueue
-from pydwfl.native.totals import Totals
+from pydwfl.native.totals import Timeline, Totals
 from pydwfl.native.unwind.sites import ENDS
 from pydwfl.native.unwind.walk import Walk
 
@@ -66,13 +66,14 @@ class SampleLoop:
         return (ffi.unpack(frames.sites, count), ffi.unpack(frames.pcs, count)) if count else ([], [])
 
     @contextmanager
-    def adding_to(self, totals: Totals) -> Iterator[None]:
+    def adding_to(self, totals: Totals, timeline: Timeline | None) -> Iterator[None]:
         """Meanwhile samples make no rows. `thread_and_end` decodes the contexts of the totals."""
         self.native.totals = totals.native
+        self.native.timeline = ffi.NULL if timeline is None else timeline.native
         try:
             yield
         finally:
-            self.native.totals = ffi.NULL
+            self.native.totals = self.native.timeline = ffi.NULL
 
     def samples_by_end(self) -> dict[str, int]:
         return {end: count for end, count in zip(ENDS, self.native.samples_by_end, strict=True) if count}

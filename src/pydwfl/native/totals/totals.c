@@ -31,6 +31,7 @@ static bool add_hashed(pd_totals *totals, pd_total added, const uint32_t *frames
             (!size || memcmp(totals->frames + entry->start, frames, size) == 0)) {
             entry->samples += added.samples;
             entry->period += added.period;
+            totals->latest = number - 1;
             return true;
         }
     }
@@ -43,6 +44,7 @@ static bool add_hashed(pd_totals *totals, pd_total added, const uint32_t *frames
     if (size)
         memmove(room, frames, size);
     added.start = totals->frame_count;
+    totals->latest = (uint32_t)totals->count;
     entries[totals->count++] = added;
     totals->frame_count += added.depth;
     return true;
@@ -105,9 +107,12 @@ static bool add_renumbered(pd_totals *totals, pd_total entry, const uint32_t *fr
 
 bool pd_totals_merge(pd_totals *totals, const pd_totals *other, const pd_renumbering *renumbering)
 {
-    for (size_t n = 0; n < other->count; n++)
+    for (size_t n = 0; n < other->count; n++) {
         if (!add_renumbered(totals, other->entries[n], other->frames + other->entries[n].start, renumbering))
             return false;
+        if (renumbering->entries)
+            renumbering->entries[n] = totals->latest;
+    }
     return true;
 }
 

@@ -23,12 +23,14 @@ typedef struct {
     uint32_t *frames;
     size_t frame_count, frame_capacity;
     pd_index index;
+    uint32_t latest; /* the number of the entry that was last added to */
 } pd_totals;
 
 /* Context n becomes contexts[n], and frame n becomes frames[starts[n]] up to frames[starts[n + 1]].
  * Without `starts` it becomes frames[n]. */
 typedef struct {
     const uint32_t *contexts, *starts, *frames;
+    uint32_t *entries; /* if set, receives the new number of each entry */
 } pd_renumbering;
 
 enum { PD_LARGEST_GROUP = 32 };
