@@ -19,6 +19,7 @@ from pydwfl.errors import Error, UsageError
 
 _COMMANDS = {
     "unwind": "print or add up the stacks of perf.data files",
+    "report": "say which functions are hot, who calls them, and what has changed",
     "info": "say what a recording holds, which files it needs, and why its stacks end",
     "script": "run a Python script written for `perf script -s`",
     "stack": "print every thread's stack, of a running process or from a core file",

@@ -17,11 +17,17 @@ from pydwfl.profile import Profile
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from pydwfl.output.functions import Base
+
 
 def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", metavar="FILE", nargs="*", help='default perf.data; "-" is standard input')
     add("-i", "--input", metavar="FILE", action="append", default=[], help="a FILE, as perf has it")
+
+
+def add_base_flag(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--base", metavar="FILE", help=purpose)
 
 
 def add_worker_flags(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +43,9 @@ class Inputs:
         self.files: list[str] = [*arguments.input, *arguments.files] or ["perf.data"]
         self.jobs: int = 1 if arguments.jobs is None else arguments.jobs
         self.scheduler: str | None = arguments.scheduler
-        if self.files.count("-") > 1:
+        self.base: str | None = arguments.base
+        self.all_files = [*self.files, self.base]
+        if self.all_files.count("-") > 1:
             raise UsageError("standard input can be read only once")
         checked_integer("--jobs", self.jobs, 0, MOST_JOBS)
         if self.scheduler == "":
@@ -47,14 +55,9 @@ class Inputs:
         self, consume: Callable[[Recording], None], keywords: dict[str, Any], shows_progress: bool
     ) -> list[Summary]:
         """Opens each file in turn, with the `keywords` of `pydwfl.open`, and hands it to `consume`."""
-
-        def consume_with_progress(recording: Recording) -> None:
-            with reading_progress(recording, shows_progress):
-                consume(recording)
-
         profiler, results = FileProfiler(keywords), []
         for file in self.files:
-            results.append(profiler.read(file, consume_with_progress))
+            results.append(_read(profiler, file, consume, shows_progress))
             self._report_failure(results[-1])
         return self._summaries(results)
 
@@ -76,6 +79,32 @@ class Inputs:
             merged = profile_files(self.files, executor, jobs=self.jobs, on_file=on_file, **keywords)
         return merged.profile, self._summaries(merged.files)
 
+    def read_base(
+        self, profile: Profile, keywords: dict[str, Any], shows_progress: bool
+    ) -> tuple["Base | None", list[Summary]]:
+        """The recording to compare `profile` with, if any."""
+        if self.base is None:
+            return None, []
+        from pydwfl.output.functions import Base
+
+        profiles: list[Profile] = []
+        if keywords["pid"] or keywords["tid"]:  # its ids are others, so its threads are chosen by name
+            names = {context.comm for context in profile.contexts if context.comm}
+            keywords = keywords | {"pid": None, "tid": None, "comm": sorted(names) or None}
+        result = _read(
+            FileProfiler(keywords), self.base, lambda each: profiles.append(each.profile()), shows_progress
+        )
+        if result.summary is None:
+            raise InputError(result.error)
+        events = profiles[0].events
+        if profile.events and not set(events) & set(profile.events):
+            raise InputError(
+                f"the base {self.base} has no samples of {' or '.join(profile.events)}"
+                + (f", only of {', '.join(events)}" if events else "")
+                + "; record both with the same -e, and select what both have"
+            )
+        return Base(self.base, profiles[0]), [result.summary]
+
     def _report_failure(self, result: FileResult) -> None:
         if result.error and len(self.files) > 1:
             say(result.error)
@@ -86,6 +115,16 @@ class Inputs:
         raise InputError(
             results[0].error if len(results) == 1 else f"none of the {len(results)} files could be read"
         )
+
+
+def _read(
+    profiler: FileProfiler, file: str, consume: Callable[[Recording], None], shows_progress: bool
+) -> FileResult:
+    def consume_with_progress(recording: Recording) -> None:
+        with reading_progress(recording, shows_progress):
+            consume(recording)
+
+    return profiler.read(file, consume_with_progress)
 
 
 @contextmanager

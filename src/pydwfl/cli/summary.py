@@ -43,8 +43,9 @@ def describe_file(use: FileUse, most_places: int | None = None) -> str:
     )
 
 
-def _closing_lines(summary: Summary) -> Iterator[str]:
-    yield f"{summary.name}: {describe_ends(summary)}"
+def advice_lines(summaries: Sequence[Summary], file_count: int) -> Iterator[str]:
+    """The closing summary after its first line. The flame graph's page shows the same."""
+    summary = _combined(summaries, file_count)
     notable = [use for use in summary.files if use.status != "found"]
     for use in notable[:_MOST_FILES]:
         label = "matched by name and CPU only" if use.status == "found-by-name" else use.status
@@ -56,6 +57,8 @@ def _closing_lines(summary: Summary) -> Iterator[str]:
 
 def _combined(summaries: Sequence[Summary], file_count: int) -> Summary:
     """One summary for several recordings, no longer than that of one."""
+    if file_count == 1:
+        return summaries[0]
     ends: Counter[str] = Counter()
     advice: Counter[str] = Counter()
     files: dict[tuple[str, str | None, str], FileUse] = {}
@@ -79,20 +82,36 @@ def _combined(summaries: Sequence[Summary], file_count: int) -> Summary:
     )
 
 
-def conclude(summaries: Sequence[Summary], file_count: int = 1, *, quiet: bool, strict: bool) -> int:
+def conclude(
+    summaries: Sequence[Summary],
+    file_count: int = 1,
+    *,
+    base: Sequence[Summary] = (),
+    quiet: bool,
+    strict: bool,
+) -> int:
     """Prints the closing summary, or only the damage when `quiet`, and returns the exit status.
 
-    `file_count` includes the files that could not be read, which have no summary.
+    `file_count` includes the files that could not be read, which have no summary. `base` has that of --base.
     """
-    for summary in summaries:
+    read = [*summaries, *base]
+    for summary in read:
         for damage in summary.damage:
             warn(f"{summary.name}: {damage}")
     if not quiet:
-        for line in _closing_lines(summaries[0] if file_count == 1 else _combined(summaries, file_count)):
-            say(line)
+        for summary in base:
+            _say_closing_lines([summary], 1)
+        _say_closing_lines(summaries, file_count)
     if len(summaries) < file_count:
         return EXIT_FAILURE
-    return EXIT_STRICT if strict and any(map(_fails_strict, summaries)) else 0
+    return EXIT_STRICT if strict and any(map(_fails_strict, read)) else 0
+
+
+def _say_closing_lines(summaries: Sequence[Summary], file_count: int) -> None:
+    summary = _combined(summaries, file_count)
+    say(f"{summary.name}: {describe_ends(summary)}")
+    for line in advice_lines(summaries, file_count):
+        say(line)
 
 
 def _fails_strict(summary: Summary) -> bool:

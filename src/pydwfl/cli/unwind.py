@@ -7,11 +7,12 @@ from typing import Any
 
 from pydwfl.cli import options
 from pydwfl.cli.console import warn
-from pydwfl.cli.inputs import Inputs, add_file_arguments, add_worker_flags
-from pydwfl.cli.summary import conclude
+from pydwfl.cli.inputs import Inputs, add_base_flag, add_file_arguments, add_worker_flags
+from pydwfl.cli.summary import advice_lines, conclude
 from pydwfl.errors import UsageError
 from pydwfl.output.destination import destination, refuse_to_overwrite
 from pydwfl.output.formats import FORMATS, PROFILE_FORMATS, Format, format_for
+from pydwfl.perf.summary import Summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="FILE", help="default: standard output")
     add("-F", "--fields", action="append", default=[], help="for script: such as comm,ip,sym or +pid,+end")
     add("--ns", action="store_true", help="for script: times in nanoseconds")
+    add_base_flag(parser, "for flamegraph and svg: colour by the change since this recording")
     options.add_summary_flags(parser)
     options.add_recording_flags(parser)
     add_worker_flags(parser)
@@ -38,7 +40,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 def run(arguments: argparse.Namespace) -> int:
     inputs = Inputs(arguments)
-    format = FORMATS[arguments.format or format_for(arguments.output) or "script"]
+    format = _format(arguments)
     _check_usage(arguments, inputs, format)
     keywords: dict[str, Any] = {**options.recording_keywords(arguments), **format.keywords}
     field_lists = [*arguments.fields, "+srcline"] if arguments.lines else arguments.fields
@@ -46,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         from pydwfl.output.script import parse_fields
 
         keywords["lines"] = "srcline" in parse_fields(field_lists)
-    refuse_to_overwrite(arguments.output, [*inputs.files, arguments.kallsyms, arguments.vmlinux])
+    refuse_to_overwrite(arguments.output, [*inputs.all_files, arguments.kallsyms, arguments.vmlinux])
 
     with destination(arguments.output) as out:
         if format.is_binary and out.isatty():
@@ -58,22 +60,37 @@ def run(arguments: argparse.Namespace) -> int:
             field_lists=field_lists,
             nanoseconds=arguments.ns,
         )
+        base_summaries: list[Summary] = []
         if format.adds_up:
             profile, summaries = inputs.read_profile(keywords, shows_progress=not arguments.quiet)
-            write(profile)
+            base, base_summaries = inputs.read_base(profile, keywords, shows_progress=not arguments.quiet)
+            write(profile, base=base, advice=advice_lines(summaries, len(inputs.files)))
         else:
             # A bar would be torn apart by lines that scroll by on the same terminal.
             summaries = inputs.read_each(
                 write, keywords, shows_progress=not (arguments.quiet or out.isatty())
             )
         # The binaries are inputs too, but are known only now.
-        refuse_to_overwrite(arguments.output, {use.found_at for s in summaries for use in s.files})
-    return conclude(summaries, len(inputs.files), quiet=arguments.quiet, strict=arguments.strict)
+        read = [*summaries, *base_summaries]
+        refuse_to_overwrite(arguments.output, {use.found_at for summary in read for use in summary.files})
+    return conclude(
+        summaries, len(inputs.files), base=base_summaries, quiet=arguments.quiet, strict=arguments.strict
+    )
+
+
+def _format(arguments: argparse.Namespace) -> Format:
+    by_suffix = format_for(arguments.output)
+    is_picture = arguments.format == "flamegraph" and by_suffix == "svg"
+    return FORMATS["svg" if is_picture else arguments.format or by_suffix or "script"]
 
 
 def _check_usage(arguments: argparse.Namespace, inputs: Inputs, format: Format) -> None:
     if (arguments.fields or arguments.ns) and "field_lists" not in format.settings:
         raise UsageError(f"-F and --ns belong to the script format, not to {format.name}")
+    if inputs.base is not None and "base" not in format.settings:
+        raise UsageError(
+            f"--base colours a flame graph, not {format.name}: use -o FILE.html, or `pydwfl report`"
+        )
     if format.adds_up:
         return
     if format.is_binary and len(inputs.files) > 1:  # only text can follow on in the same file

@@ -30,7 +30,7 @@ class Format(NamedTuple):
         """Calls the writer, with those of the `settings` that it takes."""
         module, function = self.writer.split(".")
         writer = getattr(import_module(f"pydwfl.output.{module}"), function)
-        writer(source, out, **{name: settings[name] for name in self.settings})
+        writer(source, out, **{name: settings[name] for name in self.settings if name in settings})
 
 
 ADDRESSES_ONLY = {"inline": False, "lines": False, "demangle": False}
@@ -47,10 +47,11 @@ FORMATS = {
             "flamegraph",
             "flamegraph.write_flamegraph",
             (".html", ".htm"),
-            _BY_FUNCTION,
-            ("title",),
+            _BY_FUNCTION | {"timeline": True},
+            ("title", "base", "advice"),
             adds_up=True,
         ),
+        Format("svg", "flamegraph_svg.write_svg", (".svg",), _BY_FUNCTION, ("title", "base"), adds_up=True),
         Format(
             "pprof",
             "pprof.write_pprof",
@@ -70,12 +71,12 @@ def format_for(path: str | None) -> str | None:
 
 
 def write_profile(profile: Profile, path: str | os.PathLike[str], format: str | None = None) -> None:
-    """Writes "folded", "flamegraph" or "pprof"; by default as the suffix says: .folded, .html or .pb.gz."""
+    """Writes "folded", "flamegraph", "svg" or "pprof"; by default as the suffix says, such as .html."""
     path = checked_path("the output", path)
     format = format or format_for(path)
     if format not in PROFILE_FORMATS:
         raise UsageError(
-            f"name the file .folded, .html or .pb.gz, or pass one of the formats {PROFILE_FORMATS}"
+            f"name the file .folded, .html, .svg or .pb.gz, or pass one of the formats {PROFILE_FORMATS}"
         )
     with destination(path) as out:
         FORMATS[format].write(profile.snapshot(), out, title=os.path.basename(path))

@@ -1,246 +1,224 @@
-// Connects the controls, the pointer and the keyboard to the graph.
+// Shows a view, and turns each of the user's actions into the next view.
 
-const TOOLTIP_MARGIN = 8;
 const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((found) => [found.id, found]));
-
-function groupBy(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (!groups.has(key)) groups.set(key, []);
-    groups.get(key).push(item);
-  }
-  return [...groups.values()];
-}
-
-const totalOf = (contexts, measure) => contexts.reduce((sum, context) => sum + context[measure], 0);
-const taskName = (comm, id) => `${comm ?? "unnamed"}${id === null ? "" : ` (${id})`}`;
-const threadName = ([{comm, tid}]) => taskName(comm, tid);
-
-/** A process goes by the name of its main thread, and after an exec by the name with most samples. */
-function processName(contexts) {
-  const isMain = (context) => context.pid === context.tid;
-  const [best] = [...contexts].sort((a, b) => isMain(b) - isMain(a) || b.samples - a.samples);
-  return taskName(best.comm, best.pid);
-}
-
-/** A menu whose every option stands for some contexts. */
-class Menu {
-  #options = [];
-
-  constructor(select, keyOf, nameOf) {
-    Object.assign(this, {select, keyOf, nameOf});
-  }
-
-  get contexts() {
-    return this.#options[this.select.selectedIndex].contexts;
-  }
-
-  /** One option for each group, and never one for all: events cannot be added together. */
-  offerEach(contexts) {
-    const groups = groupBy(contexts, this.keyOf).map((group) => this.#option(group));
-    this.#offer(groups);
-  }
-
-  /** An option for all of `contexts`, then one for each group, heaviest first. */
-  offerAllOrEach(contexts) {
-    const measure = measureOf(contexts);
-    const whole = totalOf(contexts, measure);
-    const groups = groupBy(contexts, this.keyOf).map((group) => [group, totalOf(group, measure)]);
-    if (groups.length === 1) return this.offerEach(contexts);
-    groups.sort((a, b) => b[1] - a[1]);
-    const each = groups.map(([group, weight]) => this.#option(group, ` · ${percent(weight, whole)}`));
-    this.#offer([{label: `All ${grouped(groups.length)}`, contexts}, ...each]);
-  }
-
-  #option(contexts, suffix = "") {
-    return {key: this.keyOf(contexts[0]), label: this.nameOf(contexts) + suffix, contexts};
-  }
-
-  /** What the user chose stays chosen if it is still on offer. */
-  #offer(options) {
-    const chosen = this.#options.length > 1 ? this.#options[this.select.selectedIndex].key : undefined;
-    this.#options = options;
-    const list = new DocumentFragment();
-    for (const {label} of options) list.append(new Option(label));
-    this.select.replaceChildren(list);
-    this.select.selectedIndex = Math.max(0, options.findIndex(({key}) => key === chosen));
-    this.select.disabled = options.length === 1;
-  }
-}
-
-/** Text matches anywhere in a name, in either case; /text/ is a regular expression. */
-function searchPattern(query) {
-  const expression = query.match(/^\/(.+)\/$/)?.[1];
-  return expression ? new RegExp(expression) : new RegExp(query.replace(/[^\w\s]/g, "\\$&"), "i");
-}
+const KEPT_BY_RESET = ["event", "sort", "noTable"];
+const UNPINNED = {pin: "", fn: ""};
 
 class Page {
-  graph = new Graph(ui);
-  events = new Menu(ui.event, ({event}) => event, ([{event}]) => event);
-  processes = new Menu(ui.process, ({pid}) => pid, processName);
-  threads = new Menu(ui.thread, ({pid, tid, comm}) => `${pid} ${tid} ${comm}`, threadName);
-  inverted = false;
-  /** The boxes that were in focus before this one. */
-  history = [];
+  view = FIRST_VIEW;
+  #steps = new Map();
 
   constructor(profile) {
+    const go = (changes) => this.go(changes);
+    const onFunction = (fn) => go({...UNPINNED, fn: fn ? fn.id.toString(36) : ""});
+    const palette = new Palette(() => [this.graph, this.strip].forEach((part) => part.paint()));
     this.profile = profile;
-    this.events.offerEach(profile.contexts);
-    this.choose();
-    for (const select of [ui.event, ui.process, ui.thread]) select.onchange = () => this.choose();
-    ui.invert.onclick = () => this.showTree(!this.inverted);
-    ui.back.onclick = () => this.back();
-    ui.reset.onclick = () => this.reset();
-    ui.search.oninput = () => this.search();
-    ui.canvas.onpointermove = (event) => this.point(event);
-    ui.canvas.onpointerleave = ui.scroller.onscroll = () => (ui.tooltip.hidden = true);
-    ui.canvas.onclick = (event) => this.zoom(this.graph.boxAt(event));
-    document.onkeydown = (event) => this.press(event);
+    this.address = new Address((view) => this.show(view, true));
+    this.graph = new Graph(ui, palette, () => this.address.amend(this.#scrolledView));
+    this.strip = new Strip(ui, profile, palette, (time) => go({time}));
+    this.menus = new Menus(ui, profile, go);
+    this.table = new Table(ui, profile, {onSort: (sort) => this.amend({sort}), onFunction});
+    this.details = new Details(ui, onFunction);
+    this.#connectButtons();
+    listenToPointer(this);
+    listenToKeys(this);
+
+    const kinds = new Set(profile.base === null ? [] : ["grew", "same", "shrank"]);
+    const present = new Set(profile.sites.map((site) => site.kind));
+    for (const item of ui.legend.children) item.hidden = !(kinds.size ? kinds : present).has(item.className);
+    ui.fold.hidden = !(present.has("python") && present.has("interpreter"));
+    this.show(this.address.view, true);
   }
 
-  choose() {
-    this.processes.offerAllOrEach(this.events.contexts);
-    this.threads.offerAllOrEach(this.processes.contexts);
-    this.selection = new Selection(this.profile, this.threads.contexts);
-    this.callers = CallerBox.root(this.selection);
-    ui.totals.textContent = amount(this.callers, this.selection);
-    const groups = this.callers.children.filter((box) => box.isGroup);
-    ui.reasons.replaceChildren(...groups.map((group) => this.reason(group)));
-    this.showTree(this.inverted);
-    this.search();
-  }
-
-  reason(group) {
-    const onclick = () => {
-      if (this.inverted) this.showTree(false);
-      this.zoom(group);
+  #connectButtons() {
+    const toggled = (key) => (this.view[key] ? "" : "1");
+    ui.invert.onclick = () => this.go({invert: toggled("invert"), pin: ""});
+    ui.fold.onclick = () => {
+      this.go({fold: toggled("fold"), zoom: this.#zoomAcrossFold(), invertedZoom: "", ...UNPINNED});
     };
-    const label = `${group.frame.name} ${percent(group.weight, this.callers.weight)}`;
-    return element("li", {}, element("button", {onclick}, label), explain(group.frame));
+    ui.showTable.onclick = () => this.amend({noTable: toggled("noTable")});
+    ui.back.onclick = () => this.address.back();
+    ui.reset.onclick = () => this.go(this.#resetView);
+    ui.nextMatch.onclick = () => this.visitMatch(1);
+    ui.previousMatch.onclick = () => this.visitMatch(-1);
+    ui.zoomIn.onclick = () => (this.graph.pinned ? this.zoom(this.graph.pinned) : this.visitMatch(1));
+    ui.search.oninput = () => {
+      // A search is one step, however many letters it has.
+      const isNew = !this.view.search || !ui.search.value;
+      this[isNew ? "go" : "amend"]({search: ui.search.value, fn: ""});
+    };
+    // These two buttons go away when pressed, so they hand the focus on.
+    const thenToGraph = (action) => () => {
+      action();
+      ui.scroller.focus();
+    };
+    ui.unpin.onclick = thenToGraph(() => this.amend(UNPINNED));
+    ui.scope.onclick = thenToGraph(() => this.go({[this.#zoomKeys[1]]: ""}));
   }
 
-  showTree(inverted) {
-    this.inverted = inverted;
-    ui.invert.setAttribute("aria-pressed", inverted);
-    this.root = inverted ? CalleeBox.root(this.selection) : this.callers;
-    this.reset();
+  /** Changes the view by a step that Back undoes. */
+  go(changes) {
+    if (this.#isAlready(changes)) return;
+    this.address.amend(this.#scrolledView);
+    this.show({...this.view, ...changes});
+    this.address.push(this.#scrolledView);
+    this.#showButtons();
   }
 
-  zoom(box) {
-    if (!box || box === this.graph.focus) return;
-    this.history.push(this.graph.focus);
-    this.graph.zoomTo(box);
-    this.showState();
+  amend(changes) {
+    this.show({...this.view, ...changes});
+    this.address.amend(this.#scrolledView);
   }
 
-  back() {
-    if (this.history.length) this.graph.zoomTo(this.history.pop());
-    this.showState();
+  zoom(box, pinning = {...UNPINNED, pin: writePath(box.path)}) {
+    this.go({[this.#zoomKeys[0]]: writePath(box.path), ...pinning});
   }
 
-  reset() {
-    this.history = [];
-    this.graph.showTree(this.root, this.inverted);
-    this.showState();
+  pin(box) {
+    this.amend({...UNPINNED, pin: box ? writePath(box.path) : ""});
   }
 
   mark(box) {
-    if (box === this.graph.marked) return;
     this.graph.marked = box;
     this.graph.paint();
-    this.showState();
-  }
-
-  showState() {
-    const {focus, marked} = this.graph;
-    ui.back.disabled = !this.history.length;
-    ui.reset.disabled = focus === this.root;
-    ui.status.textContent = `${shareAndAmount(marked, this.selection)} · ${marked.frame.name}`;
-    ui.tooltip.hidden = true;
-  }
-
-  search() {
-    this.graph.matches = null;
-    ui.matched.value = "";
-    try {
-      if (ui.search.value) {
-        const pattern = searchPattern(ui.search.value);
-        const found = new Set(this.profile.frames.filter(({name}) => pattern.test(name)));
-        const weight = this.selection.weightThrough(found);
-        this.graph.matches = found;
-        ui.matched.value = weight ? `${percent(weight, this.callers.weight)} matched` : "No match";
-      }
-    } catch (error) {
-      if (!(error instanceof SyntaxError)) throw error;
-      ui.matched.value = "Bad expression";
-    }
-    this.graph.paint();
-  }
-
-  point(event) {
-    const box = this.graph.boxAt(event);
-    const {tooltip} = ui;
-    ui.canvas.style.cursor = box ? "pointer" : "";
-    if (box && (box !== this.graph.marked || tooltip.hidden)) {
-      this.mark(box);
-      tooltip.replaceChildren(...describe(box, this.graph.focus));
-    }
-    tooltip.hidden = !box;
-    const {offsetWidth: width, offsetHeight: height} = tooltip;
-    const below = event.clientY + ROW_HEIGHT;
-    const x = Math.min(event.clientX + TOOLTIP_MARGIN, innerWidth - width - TOOLTIP_MARGIN);
-    const y = below + height < innerHeight ? below : event.clientY - ROW_HEIGHT - height;
-    tooltip.style.translate = `${Math.max(x, TOOLTIP_MARGIN)}px ${Math.max(y, TOOLTIP_MARGIN)}px`;
-  }
-
-  press(event) {
-    const action = this.actionFor(event);
-    if (!action) return;
-    event.preventDefault();
-    action();
-  }
-
-  /** What a key does, unless it is the browser's or belongs to the control in focus. */
-  actionFor({key, target, ctrlKey, metaKey, altKey}) {
-    const find = () => {
-      ui.search.focus();
-      ui.search.select();
-    };
-    // The canvas has no text for the browser's own search to find.
-    if (ctrlKey || metaKey || altKey) return key === "f" && !altKey ? find : null;
-    if (target === ui.search) {
-      return key === "Enter" || (key === "Escape" && !ui.search.value) ? () => ui.scroller.focus() : null;
-    }
-    if (target.matches("select") || (target.matches("button") && key === "Enter")) return null;
-    if (key.startsWith("Arrow")) return () => this.move(key);
-    return {
-      "/": find,
-      "i": () => this.showTree(!this.inverted),
-      "enter": () => this.zoom(this.graph.marked),
-      "backspace": () => this.back(),
-      "escape": () => this.reset(),
-    }[key.toLowerCase()];
+    ui.status.textContent = `${shareAndAmount(box, box.selection)} · ${box.fn.short}`;
   }
 
   move(arrow) {
+    const box = this.graph.neighbour(arrow) ?? this.graph.marked;
     ui.scroller.focus();
-    this.mark(this.graph.neighbour(arrow) ?? this.graph.marked);
-    this.graph.reveal(this.graph.marked);
+    this.pin(box);
+    this.mark(box);
+    this.graph.reveal(box);
   }
-}
 
-try {
-  const profile = await Profile.load(JSON.parse(ui.profile.textContent));
-  if (profile.chains.length) {
-    ui.message.hidden = true;
-    new Page(profile);
-  } else {
-    ui.message.textContent = "There are no samples to show.";
-    ui.controls.hidden = ui.footer.hidden = true;
+  visitMatch(direction) {
+    const box = this.tour?.step(direction);
+    if (box) this.zoom(box, this.view.fn ? {} : undefined);
   }
-} catch (error) {
-  ui.message.hidden = false;
-  ui.message.textContent = `This browser cannot show the graph: ${error}`;
+
+  /** With `restoresScroll`, the view says how far to scroll. Otherwise that follows from what has changed. */
+  show(view, restoresScroll) {
+    const {profile, graph} = this;
+    this.view = view;
+    const [zoom, otherZoom] = this.#zoomKeys.map((key) => view[key]);
+    const {event, process, pid, thread, tid} = view;
+    const choice = this.#once("choice", [event, process, pid, thread, tid], () => this.menus.show(view));
+    const range = this.#once("range", [view.time], () => this.strip.parse(view.time));
+    const tree = view.fold ? profile.folded : profile.tree;
+    const selection = this.#once("selection", [tree, choice, range], () => Selection.of(tree, choice, range));
+    const root = this.#once("root", [selection, view.invert, otherZoom], () => this.#rootOf(selection, otherZoom));
+    const focus = this.#once("focus", [root, zoom], () => root.follow(readPath(zoom)));
+
+    const query = view.search.trim();
+    const found = this.#once("found", [query], () => (query ? findFunctions(profile, query) : null));
+    const searched = this.#once("searched", [selection, found], () => found && new Matches(selection, found));
+    const fn = profile.functions[parseInt(view.fn, 36) || -1];
+    const matches = this.#once("matches", [root, searched, fn], () => {
+      const functions = fn ? new Set([fn]) : searched?.weight && found;
+      if (functions === found && root.selection === selection) return searched;
+      return functions ? new Matches(root.selection, functions) : null;
+    });
+    this.tour = this.#once("tour", [root, matches], () => matches && new Tour(matches, root));
+
+    document.body.classList.toggle("inverted", Boolean(view.invert));
+    ui.table.hidden = Boolean(view.noTable);
+    if (ui.search.value !== view.search) ui.search.value = view.search;
+    ui.matched.value = !query ? "" : !found ? "Bad expression" : this.#matchedText(searched);
+    ui.nextMatch.hidden = ui.previousMatch.hidden = !searched?.weight;
+    this.#once("totals", [selection], () => this.#showTotals(selection));
+    this.#once("strip", [choice, matches, range], () => this.strip.show(choice, matches, range));
+    this.#once("table", [selection, view.sort, found], () => this.table.show(selection, view.sort, found));
+    this.table.pin(fn);
+
+    const pinned = view.pin && !fn ? root.follow(readPath(view.pin)) : null;
+    Object.assign(graph, {matches, pinned: pinned?.parent ? pinned : null});
+    this.#once("details", fn ? [fn, selection] : [graph.pinned, focus], () => {
+      if (fn) this.details.showFunction(fn, selection);
+      else if (graph.pinned) this.details.showBox(pinned, focus);
+      else this.details.hide();
+    });
+    if (restoresScroll || focus !== graph.focus) {
+      graph.zoomTo(focus, restoresScroll && view.scroll ? Number(view.scroll) || 0 : undefined);
+    }
+    ui.tooltip.hidden = true;
+    this.mark(graph.pinned ?? graph.marked);
+    this.#showButtons();
+  }
+
+  /** The result of a step of `show`, which is worked out again only when one of its inputs has changed. */
+  #once(step, inputs, compute) {
+    const last = this.#steps.get(step);
+    if (last && inputs.every((input, i) => input === last.inputs[i])) return last.result;
+    const result = compute();
+    this.#steps.set(step, {inputs, result});
+    return result;
+  }
+
+  /** The keys of the zoom in the graph that is shown, and in the one that is the other way up. */
+  get #zoomKeys() {
+    return this.view.invert ? ["invertedZoom", "zoom"] : ["zoom", "invertedZoom"];
+  }
+
+  /** Inverting keeps the samples of the zoom that it leaves, and a button lets go of them. */
+  #rootOf(selection, otherZoom) {
+    const [Shown, Other] = this.view.invert ? [CalleeBox, CallerBox] : [CallerBox, CalleeBox];
+    const kept = otherZoom ? Other.root(selection).follow(functionsOn(readPath(otherZoom))) : null;
+    ui.scope.hidden = !kept?.parent;
+    if (!kept?.parent) return Shown.root(selection);
+    const [sampled, ...callers] = kept.lineage.map((box) => fitted(box.fn.short, 32));
+    const via = callers.length ? ` via ${callers.at(-1)}` : "";
+    ui.scopeName.textContent = this.view.invert ? `Within ${callers.at(-1) ?? sampled}` : `Sampled in ${sampled}${via}`;
+    return Shown.root(Other.samplesAt(selection, kept.path));
+  }
+
+  /** The path to the zoom's heaviest call once the interpreter's frames are folded away, or are back. */
+  #zoomAcrossFold() {
+    const {tree, folded} = this.profile;
+    const {selection} = this.graph.focus;
+    const box = CallerBox.root(selection.wider ?? selection).follow(functionsOn(readPath(this.view.zoom)));
+    const {node} = box.nodes.reduce((best, other) => (other.weight > best.weight ? other : best));
+    return writePath(this.view.fold ? tree.pathTo(folded.origin[node]) : folded.pathTo(folded.heir[node]));
+  }
+
+  #matchedText({weight, selection}) {
+    return weight ? `${percent(weight, selection.whole.weight)} matched` : "No match";
+  }
+
+  #showTotals(selection) {
+    const {whole, profile} = selection;
+    const change = profile.base === null ? "" : ` · against ${profile.base}: ${changeText(whole, selection)}`;
+    ui.totals.textContent = amountText(whole, selection) + change;
+    ui.message.hidden = whole.samples > 0;
+    ui.message.textContent = "No sample is of this event, process, thread and time.";
+    const reasons = CallerBox.root(selection).children.filter((box) => box.isGroup).map((group) => {
+      const onclick = () => this.go({invert: "", invertedZoom: "", zoom: writePath(group.path), ...UNPINNED});
+      const label = `${group.fn.name} ${percent(group.weight, whole.weight)}`;
+      return element("li", {}, element("button", {onclick}, label), explain(group.fn));
+    });
+    ui.reasons.replaceChildren(...reasons);
+  }
+
+  /** A button with nothing to do is only marked so: were it disabled, it would lose the focus. */
+  #showButtons() {
+    const {invert, fold, noTable} = this.view;
+    ui.invert.setAttribute("aria-pressed", Boolean(invert));
+    ui.fold.setAttribute("aria-pressed", Boolean(fold));
+    ui.showTable.setAttribute("aria-pressed", !noTable);
+    ui.back.setAttribute("aria-disabled", !this.address.depth);
+    ui.reset.setAttribute("aria-disabled", this.#isAlready(this.#resetView));
+  }
+
+  #isAlready(changes) {
+    return Object.entries(changes).every(([key, text]) => key === "scroll" || this.view[key] === text);
+  }
+
+  get #resetView() {
+    return {...FIRST_VIEW, ...Object.fromEntries(KEPT_BY_RESET.map((key) => [key, this.view[key]]))};
+  }
+
+  get #scrolledView() {
+    const {fromRoot, isScrollable} = this.graph;
+    return {...this.view, scroll: isScrollable ? String(Math.round(fromRoot)) : ""};
+  }
 }
-ui.scroller.setAttribute("aria-busy", false);

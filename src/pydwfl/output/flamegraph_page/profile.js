@@ -1,7 +1,10 @@
-// Reads what flamegraph.py wrote into a tree of call sites, and weighs it for a choice of contexts.
+// Reads what flamegraph.py wrote: tables, and a tree of call sites.
 
 const ROOT = 0;
 const CHAIN_FIELDS = 5;
+const MOMENT_FIELDS = 4;
+/** The function that the root stands for. */
+const ALL = {id: 0, name: "all", short: "all"};
 
 async function inflate(base64) {
   const text = atob(base64);
@@ -11,80 +14,141 @@ async function inflate(base64) {
   return new Response(stream).arrayBuffer();
 }
 
-/** Nodes are numbered depth first, so a node's descendants are those from it up to its `end`. */
 class Profile {
+  #folded = null;
+
   static async load(data) {
-    const [chains, steps] = await Promise.all([inflate(data.chains), inflate(data.steps)]);
-    return new Profile(data, new Float64Array(chains), new Uint32Array(steps));
+    const [chains, steps, moments] = await Promise.all([data.chains, data.steps, data.moments].map(inflate));
+    return new Profile(data, new Float64Array(chains), new Uint32Array(steps), new Float64Array(moments));
   }
 
-  constructor(data, chains, steps) {
-    const {paths, frames, sites, contexts} = data;
-    this.frames = frames.map(([name, kind, module]) => ({name, kind, module: paths[module]}));
-    this.sites = sites.map(([frame, file, line]) => ({frame: this.frames[frame], file: paths[file], line}));
-    this.contexts = contexts.map(([event, comm, pid, tid]) => {
-      return {event, comm, pid, tid, samples: 0, period: 0};
+  constructor({functions, paths, sites, contexts, events, clocks, base, sliceTime, slices}, chains, steps, moments) {
+    Object.assign(this, {events, clocks, base, sliceTime, slices, moments});
+    this.functions = [ALL];
+    for (const [name, short] of functions) {
+      this.functions.push({id: this.functions.length, name, short: short ?? name});
+    }
+    this.sites = [{fn: ALL, kind: "root"}];
+    for (const [id, kind, module, file, line] of sites) {
+      const fn = this.functions[id];
+      this.sites.push({fn, kind, module: paths[module], file: paths[file], line});
+      // A function that is inlined in some places only counts as what it is elsewhere.
+      if ((fn.kind ?? "inlined") === "inlined") fn.kind = kind;
+    }
+    this.contexts = contexts.map(([event, process, pid, thread, tid, isBase]) => {
+      return {event, process, pid, thread, tid, isBase, samples: 0, period: 0};
     });
-    this.size = steps.length + 1;
-    this.steps = steps;
-    this.parent = new Uint32Array(this.size);
-    this.end = new Uint32Array(this.size).fill(this.size);
     this.chains = [];
+    this.tree = new CallTree(this, steps.length + 1, chains.length / CHAIN_FIELDS);
+    this.#grow(chains, steps);
+  }
 
+  #grow(chains, steps) {
+    const {tree} = this;
     const path = [ROOT];
-    let node = ROOT + 1;
-    for (let i = 0; i < chains.length; i += CHAIN_FIELDS) {
+    tree.site.set(steps, ROOT + 1);
+    for (let i = 0, node = ROOT + 1; i < chains.length; i += CHAIN_FIELDS) {
       const [number, shared, following, samples, period] = chains.subarray(i, i + CHAIN_FIELDS);
-      while (path.length > shared + 1) this.end[path.pop()] = node;
+      while (path.length > shared + 1) tree.end[path.pop()] = node;
       for (const last = node + following; node < last; node++) {
-        this.parent[node] = path[path.length - 1];
+        tree.parent[node] = path[path.length - 1];
         path.push(node);
       }
       const context = this.contexts[number];
       context.samples += samples;
       context.period += period;
-      this.chains.push({context, leaf: path[path.length - 1], samples, period});
+      tree.leaf[this.chains.length] = path[path.length - 1];
+      this.chains.push({context, samples, period});
     }
   }
 
-  siteOf(node) {
-    return this.sites[this.steps[node - 1]];
+  /** The tree without the interpreter's frames, on the paths that have a Python function to stand for them. */
+  get folded() {
+    if (this.#folded) return this.#folded;
+    const {tree} = this;
+    const python = tree.nodesWhere((site) => site.kind === "python");
+    const [onPython, underPython] = [tree.spreadToCallees(python), tree.spreadToCallers(python)];
+    const interpreter = tree.nodesWhere((site) => site.kind === "interpreter");
+    return (this.#folded = tree.without((node) => interpreter[node] && (onPython[node] || underPython[node])));
+  }
+
+  /** Visits what each chain gathered in each slice of time. */
+  forEachMoment(visit) {
+    const {moments} = this;
+    for (let i = 0; i < moments.length; i += MOMENT_FIELDS) {
+      visit(moments[i], moments[i + 1], moments[i + 2], moments[i + 3]);
+    }
   }
 }
 
-/** Where no period was recorded, each sample counts as one. */
-const measureOf = (contexts) => (contexts.some((context) => context.period > 0) ? "period" : "samples");
-
-/** The chains of some contexts, all of one event, and what they weigh at and above each node. */
-class Selection {
-  constructor(profile, contexts) {
-    const chosen = new Set(contexts);
+/** Nodes are numbered depth first, so a node's descendants are those from it up to its `end`. */
+class CallTree {
+  constructor(profile, size, chains) {
     this.profile = profile;
-    this.event = contexts[0].event;
-    this.measure = measureOf(contexts);
-    this.chains = profile.chains.filter((chain) => chosen.has(chain.context));
-    const weights = (this.weights = new Float64Array(profile.size));
-    const samples = (this.samples = new Float64Array(profile.size));
-    for (const chain of this.chains) {
-      weights[chain.leaf] += chain[this.measure];
-      samples[chain.leaf] += chain.samples;
-    }
-    for (let node = profile.size - 1; node > ROOT; node--) {
-      weights[profile.parent[node]] += weights[node];
-      samples[profile.parent[node]] += samples[node];
-    }
+    this.size = size;
+    this.site = new Uint32Array(size);
+    this.parent = new Uint32Array(size);
+    this.end = new Uint32Array(size).fill(size);
+    /** For each chain, the node where it was sampled. */
+    this.leaf = new Uint32Array(chains);
+    this.functionOfSite = Uint32Array.from(profile.sites, (site) => site.fn.id);
   }
 
-  /** The weight of the chains that pass through any of `frames`, each chain counted once. */
-  weightThrough(frames) {
-    const {profile} = this;
-    const matches = Uint8Array.from(profile.sites, (site) => frames.has(site.frame));
-    let weight = 0;
-    for (let node = ROOT + 1; node < profile.size; ) {
-      const found = matches[profile.steps[node - 1]];
-      if (found) weight += this.weights[node];
-      node = found ? profile.end[node] : node + 1;
+  siteOf(node) {
+    return this.profile.sites[this.site[node]];
+  }
+
+  functionId(node) {
+    return this.functionOfSite[this.site[node]];
+  }
+
+  /** The ids of the functions from the root's callee up to `node`. */
+  pathTo(node) {
+    const path = [];
+    for (; node !== ROOT; node = this.parent[node]) path.push(this.functionId(node));
+    return path.reverse();
+  }
+
+  /** A flag for each node. */
+  nodesWhere(test) {
+    const passes = Uint8Array.from(this.profile.sites, test);
+    const flags = new Uint8Array(this.size);
+    for (let node = ROOT + 1; node < this.size; node++) flags[node] = passes[this.site[node]];
+    return flags;
+  }
+
+  spreadToCallees(flags) {
+    const spread = flags.slice();
+    for (let node = ROOT + 1; node < this.size; node++) spread[node] |= spread[this.parent[node]];
+    return spread;
+  }
+
+  spreadToCallers(flags) {
+    const spread = flags.slice();
+    for (let node = this.size - 1; node > ROOT; node--) spread[this.parent[node]] |= spread[node];
+    return spread;
+  }
+
+  /**
+   * A tree in which a dropped node's caller takes its samples and callees.
+   * Its `heir` leads from this tree's nodes to its own, and its `origin` back.
+   */
+  without(isDropped) {
+    const keptBefore = new Uint32Array(this.size + 1);
+    for (let node = ROOT; node < this.size; node++) keptBefore[node + 1] = keptBefore[node] + !isDropped(node);
+    const tree = new CallTree(this.profile, keptBefore[this.size], this.leaf.length);
+    const heir = (tree.heir = new Uint32Array(this.size));
+    tree.origin = new Uint32Array(tree.size);
+    for (let node = ROOT + 1; node < this.size; node++) {
+      const [kept, caller] = [keptBefore[node], heir[this.parent[node]]];
+      heir[node] = keptBefore[node + 1] > kept ? kept : caller;
+      if (heir[node] !== kept) continue;
+      tree.origin[kept] = node;
+      tree.site[kept] = this.site[node];
+      tree.parent[kept] = caller;
+      tree.end[kept] = keptBefore[this.end[node]];
     }
-    return weight;
+    tree.leaf = this.leaf.map((node) => heir[node]);
+    return tree;
   }
 }

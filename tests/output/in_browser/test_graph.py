@@ -1,53 +1,15 @@
-"""The flame graph page, in a real browser."""
+"""The flame graph itself: its boxes, zoom, search and inverted view."""
 
-import io
 import itertools
 import math
 import re
 
-import pytest
-
 from pydwfl.model import InlinedCall
-from pydwfl.output.flamegraph import write_flamegraph
 
-from support import program
-from support.browser import CHROMIUM_FLAGS, FlameGraph
-from support.profiles import APP, function, profile_of
+from support.browser import write_page
+from support.profiles import APP, SIMPLE, function
 
-# By period, parse has 60% and render 40%; by samples it would be the other way round.
-SIMPLE = [
-    (APP, ["main", "parse", "copy"], 1, 400),
-    (APP, ["main", "parse"], 1, 200),
-    (APP, ["main", "render", "copy"], 5, 300),
-    (APP, ["main", "render", "render"], 3, 100),
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = program("chromium")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens the page for some entries. No page may log an error, open a dialog or ask for another file."""
-    graph = FlameGraph(browser.new_page(viewport={"width": 1000, "height": 600}))
-    path = tmp_path / "graph.html"
-
-    def show(*entries, title="perf.data"):
-        with path.open("wb") as out:
-            write_flamegraph(profile_of(*entries), out, title)
-        graph.open(path)
-        return graph
-
-    yield show
-    graph.page.close()
-    assert graph.problems == []
-    assert graph.requests == [path.as_uri()]
+TRUNK = [f"level{depth}" for depth in range(1023)]
 
 
 def test_boxes_are_as_wide_as_their_period(show):
@@ -74,7 +36,7 @@ def test_zoom_back_and_reset(show):
     assert graph.tooltip(3, 0.05)["Of zoom"] == "75.0%"
     graph.click(3, 0.9)
     assert graph.column(0.05) == ["main", "render", "render"]
-    graph.page.click("#back")
+    graph.back()
     assert graph.column(0.05) == ["main", "render", "copy"]
     graph.page.click("#reset")
     assert graph.column(0.05) == ["main", "parse", "copy"]
@@ -86,11 +48,11 @@ def test_the_keyboard_does_it_all(show):
     assert graph.text("status") == "40.0% · 8 samples · 400 cycles · render"
     graph.press("Enter", "ArrowUp", "ArrowRight", "Enter")
     assert graph.column(0.05) == ["main", "render", "render"]
-    graph.press("Backspace")
+    graph.travel(lambda: graph.press("Backspace"))
     assert graph.column(0.05) == ["main", "render", "copy"]
     graph.press("Escape")
     assert graph.column(0.05) == ["main", "parse", "copy"]
-    graph.press("/", *"main", "Enter", "i", "ArrowDown")
+    graph.press("/", *"main", "Escape", "i", "ArrowDown")
     assert graph.text("matched") == "100.0% matched"
     assert graph.text("status").endswith("700 cycles · copy")
 
@@ -102,35 +64,25 @@ def test_search_counts_each_stack_once(show):
     assert graph.search("/^(copy|parse)$/") == "90.0% matched"
     assert graph.search("c.py(") == "No match"
     assert graph.search("/(/") == "Bad expression"
+    assert graph.search("/RENDER/") == "No match"
+    assert graph.search("/RENDER/i") == graph.search("render ") == "40.0% matched"
 
 
 def test_inverted_view_starts_from_the_sampled_functions(show):
     graph = show(*SIMPLE)
     graph.page.click("#invert")
-    assert graph.tooltip(1, 0.1)["Total"] == "70.0% · 6 samples · 700 cycles"
+    render = graph.tooltip(1, 0.95)
+    assert (render["Self"], render["Total"]) == (
+        "10.0% · 3 samples · 100 cycles",
+        "40.0% · 8 samples · 400 cycles",
+    )
+    caller = graph.tooltip(2, 0.1)
+    assert (caller["Self"], caller["Sampled in"]) == ("40.0% · 1 sample · 400 cycles", "copy")
+    assert "Total" not in caller
     assert graph.column(0.39) == ["copy", "parse", "main"]
     assert graph.column(0.41) == ["copy", "render", "main"]
     assert graph.column(0.89) == ["parse", "main"]
     assert graph.column(0.91) == ["render", "render", "main"]
-
-
-def test_choice_of_event_process_and_thread(show):
-    graph = show(
-        (APP, ["serve"], 1, 100),
-        (APP._replace(tid=11, comm="worker"), ["work"], 5, 500),
-        (APP._replace(pid=0, tid=0, comm="swapper"), ["idle"], 4, 400),
-        (APP._replace(event="cpu-clock:u"), ["tick"], 2, 2_500_000),
-    )
-    assert graph.options("event") == ["cycles", "cpu-clock:u"]
-    assert graph.text("totals") == "10 samples · 1,000 cycles"
-    assert graph.options("process") == ["All 2", "app (10) · 60.0%", "swapper (0) · 40.0%"]
-    graph.page.select_option("#process", index=1)
-    assert graph.options("thread") == ["All 2", "worker (11) · 83.3%", "app (10) · 16.7%"]
-    graph.page.select_option("#thread", index=1)
-    assert graph.column(0.99) == ["work"]
-    graph.page.select_option("#event", index=1)
-    assert graph.text("totals") == "2 samples · 2.5 ms"
-    assert graph.column(0.99) == ["tick"]
 
 
 def test_incomplete_stacks_stand_on_their_reason(show):
@@ -145,8 +97,8 @@ def test_incomplete_stacks_stand_on_their_reason(show):
     assert graph.column(0.45) == ["[no frames]"]
     assert graph.column(0.55) == ["[truncated]", "main", "deep"]
     assert graph.column(0.95) == ["[a-later-reason]"]
-    assert "--call-graph dwarf" in graph.tooltip(1, 0.55)["kind"]
-    assert "--call-graph dwarf" in graph.text("reasons")
+    assert "deeper than its recorded copy" in graph.tooltip(1, 0.55)["kind"]
+    assert "deeper than its recorded copy" in graph.text("reasons")
     graph.page.click("#invert")
     assert graph.column(0.2) == ["deep", "main", "[truncated]"]
     graph.page.get_by_role("button", name="[truncated] 40.0%").click()
@@ -169,9 +121,10 @@ def test_tooltips_name_the_module_and_the_heaviest_lines(show):
 
 def test_boxes_have_the_legends_colours_in_both_themes(show):
     host = function("host", inlined=(InlinedCall("helper", None, None, None),))
-    chain = [host, function("py::f:app.py"), function("schedule", "[kernel.kallsyms]", kernel=True)]
+    python = [function("py::f:app.py"), function("_PyEval_EvalFrameDefault")]
+    chain = [host, *python, function("schedule", "[kernel.kallsyms]", kernel=True)]
     graph = show((APP._replace(end="truncated"), chain, 1, 1))
-    kinds = ["incomplete", "user", "inlined", "python", "kernel"]
+    kinds = ["incomplete", "user", "inlined", "python", "interpreter", "kernel"]
 
     def swatch(kind):
         read = "item => getComputedStyle(item, '::before').backgroundColor"
@@ -182,7 +135,7 @@ def test_boxes_have_the_legends_colours_in_both_themes(show):
         graph.page.emulate_media(color_scheme=theme)
         graph.settle()
         swatches = {kind: swatch(kind) for kind in kinds}
-        colours = [graph.colour(row, 0.9)[:3] for row in range(1, 6)]
+        colours = [graph.colour(row, 0.9)[:3] for row in range(1, 7)]
         assert [min(kinds, key=lambda kind: math.dist(swatches[kind], c)) for c in colours] == kinds
         painted.append(colours)
     assert painted[0] != painted[1]
@@ -194,8 +147,10 @@ def test_recorded_text_stays_text(show):
     context = APP._replace(event=image, comm=tag, end=tag)
     chain = [function(tag, image, file=image, line=1), "__proto__", "café\u202e\n"]
     graph = show((context, chain, 1, 1), title=f"</title>{image}\udcff")
-    assert graph.column(0.5) == [f"[{tag}]", tag, "__proto__", r"café\u202e\x0a"]
+    end, _, *names = graph.column(0.5)
+    assert (end, names) == (f"[{tag}]", ["__proto__", r"café\u202e\x0a"])
     tooltip = graph.tooltip(2, 0.5)
+    assert tooltip["In full"] == tag
     assert (tooltip["Module"], tooltip["Source"]) == (image, f"{image}:1")
     assert (graph.options("event"), graph.options("process")) == ([image], [f"{tag} (10)"])
     assert graph.page.title() == rf"</title>{image}\xff"
@@ -203,11 +158,10 @@ def test_recorded_text_stays_text(show):
     assert graph.page.locator("img").count() == 0
 
 
-def test_unused_locations_stay_out_of_the_file():
-    out = io.BytesIO()
-    write_flamegraph(profile_of(*SIMPLE), out, "perf.data")
-    assert b'"render"' in out.getvalue()
-    assert b"never_sampled" not in out.getvalue()
+def test_unused_locations_stay_out_of_the_file(tmp_path):
+    page = write_page(tmp_path / "graph.html", SIMPLE).read_text()
+    assert '"render"' in page
+    assert "never_sampled" not in page
 
 
 def test_an_empty_profile_says_so(show):
@@ -216,15 +170,14 @@ def test_an_empty_profile_says_so(show):
 
 
 def test_a_deep_graph_opens_past_its_trunk_and_scrolls(show):
-    trunk = [f"level{depth}" for depth in range(1023)]
-    graph = show((APP, [*trunk, "left"], 2, 2), (APP, [*trunk, "right"], 1, 1))
-    graph.page.locator("canvas").hover(position={"x": 50, "y": 10})
+    graph = show((APP, [*TRUNK, "left"], 2, 2), (APP, [*TRUNK, "right"], 1, 1))
+    graph.page.locator("#canvas").hover(position={"x": 50, "y": 10})
     assert graph.text("status").endswith("left")
-    assert graph.page.is_visible("#beneath")
-    graph.page.eval_on_selector("#scroller", "scroller => scroller.scrollTo(0, scroller.scrollHeight)")
-    graph.settle()
+    assert graph.page.is_visible("#toRoot")
+    graph.page.click("#toRoot")
     assert graph.tooltip(1, 0.5)["name"] == "level0"
-    assert not graph.page.is_visible("#beneath")
+    assert graph.page.get_attribute("#reset", "aria-disabled") == "true", "the box behind it was zoomed to"
+    assert not graph.page.is_visible("#toRoot")
     graph.press("i")
     assert graph.tooltip(2, 0.5)["name"] == "level1022"
 
@@ -234,7 +187,10 @@ def test_a_narrow_window_holds_everything(show):
     graph.page.set_viewport_size({"width": 320, "height": 560})
     graph.settle()
     assert graph.tooltip(2, 0.99)["name"].startswith("fff")
-    for part in graph.page.locator("h1, .field, .buttons, canvas, #status, #tooltip").all():
+    graph.press("ArrowUp", "ArrowUp")
+    graph.tooltip(2, 0.5)
+    parts = ":is(h1, .field, .buttons, #canvas, #table, #details, #status, #tooltip):visible"
+    for part in graph.page.locator(parts).all():
         box = part.bounding_box()
         assert 0 <= box["x"] <= box["x"] + box["width"] <= 320
         assert 0 <= box["y"] <= box["y"] + box["height"] <= 560
@@ -251,3 +207,97 @@ def test_each_of_100_000_stacks_can_be_reached(show):
     leaf = graph.tooltip(4, 0.5)
     assert leaf["name"].startswith("inner")
     assert leaf["Total"] == "<0.01% · 1 sample · 1 cycles"
+
+
+def test_a_double_click_zooms_once(show):
+    graph = show((APP, [*TRUNK[:60], "near", *TRUNK[:60]], 1, 1), (APP, [*TRUNK[:60], "far"], 1, 1))
+    name = graph.tooltip(10, 0.1)["name"]
+    graph.page.mouse.dblclick(*graph.point(10, 0.1))
+    assert graph.details()["name"] == name != graph.tooltip(10, 0.1)["name"]
+    graph.back()
+    assert graph.page.get_attribute("#back", "aria-disabled") == "true"
+
+
+def test_back_returns_to_the_place_that_was_left(show):
+    graph = show(
+        (APP, [*TRUNK[:200], "sqlite_step", *TRUNK[:99]], 2, 2), (APP, [*TRUNK[:200], "other"], 1, 1)
+    )
+    graph.search("sqlite")
+    graph.page.eval_on_selector("#scroller", "scroller => scroller.scrollBy(0, 100)")
+    graph.settle()
+    left = graph.text("toRoot")
+    assert graph.tooltip(8, 0.1)["name"] == "sqlite_step"
+    graph.click(8, 0.1)
+    assert graph.text("toRoot") != left
+    graph.back()
+    assert (graph.text("toRoot"), graph.tooltip(8, 0.9)["name"]) == (left, "other")
+
+
+def test_inverting_keeps_the_zoom(show):
+    graph = show(*SIMPLE)
+    graph.click(2, 0.8)
+    graph.press("i")
+    assert graph.text("scopeName") == "Within render"
+    assert (graph.column(0.01), graph.column(0.99)) == (
+        ["copy", "render", "main"],
+        ["render", "render", "main"],
+    )
+    graph.press("i")
+    assert graph.column(0.01) == ["main", "render", "copy"]
+    graph.press("i")
+    graph.page.click("#scope")
+    assert graph.column(0.01) == ["copy", "parse", "main"]
+    graph.click(1, 0.1)
+    graph.press("i")
+    assert graph.text("scopeName") == "Sampled in copy"
+    assert graph.tooltip(2, 0.1)["Total"] == "40.0% · 1 sample · 400 cycles"
+    assert graph.column(0.99) == ["main", "render", "copy"]
+
+
+def test_matches_too_narrow_to_draw_are_marked_and_can_be_reached(show):
+    rare = [(APP, ["main", f"step{n}", "glue", f"needle{n}"], 1, n) for n in (1, 2, 3)]
+    graph = show((APP, ["main", "bulk"], 1, 50_000), *rare, (APP._replace(end="truncated"), ["x"], 1, 50_000))
+    graph.search("bulk")
+    lit = graph.colour(2, 0.25)
+    assert graph.search("needle") == "<0.01% matched"
+    assert graph.colour(2, 0.501) == lit != graph.colour(2, 0.25)
+    assert [row[-1] for row in graph.table()] == ["needle3", "needle2", "needle1"]
+    reached = []
+    for key in ("Enter", "Enter", "Shift+Enter", "Enter", "Enter", "Enter"):
+        graph.press(key)
+        reached.append(graph.tooltip(4, 0.5)["name"])
+    assert reached == ["needle3", "needle2", "needle3", "needle2", "needle1", "needle3"]
+    graph.page.click("#reset")
+    graph.press("i", "/", *"step1")
+    graph.page.click("#nextMatch")
+    assert graph.column(0.5) == ["needle1", "glue", "step1", "main"]
+
+
+def test_an_inlined_function_is_one_in_all_its_modules(show):
+    inlined = (InlinedCall("Py_INCREF", None, None, None),)
+    graph = show(
+        (APP, [function("one", "/lib/a.so", inlined=inlined)], 3, 3),
+        (APP, [function("two", "/lib/b.so", inlined=inlined)], 2, 2),
+        (APP, [function("init", "/lib/a.so")], 4, 4),
+        (APP, [function("init", "/lib/b.so")], 1, 1),
+    )
+    graph.press("i")
+    first = graph.tooltip(1, 0.1)
+    assert (first["name"], first["Self"]) == ("Py_INCREF", "50.0% · 5 samples · 5 cycles")
+    assert first["Module"] == "/lib/a.so (60.0%)\nb.so (40.0%)"
+    assert [row[-1] for row in graph.table()[:3]] == ["Py_INCREF", "init", "init"]
+
+
+def test_long_template_arguments_leave_room_for_the_name(show):
+    name = f"void std::vector<{'std::pair<int, long>, ' * 30}int>::push_back(int const&)"
+    graph = show((APP, [name], 1, 1))
+    graph.page.evaluate(
+        "window.drawn = []; CanvasRenderingContext2D.prototype.fillText = (t) => { drawn.push(t) }"
+    )
+    assert graph.tooltip(1, 0.5)["name"] == graph.table()[0][-1] == "std::vector<…>::push_back"
+    graph.page.set_viewport_size({"width": 140, "height": 700})
+    graph.settle()
+    assert {"std::vector<…>::push_back", "…push_back"} <= set(graph.page.evaluate("drawn"))
+    graph.press("ArrowUp")
+    assert graph.details()["In full"] == name
+    assert graph.search("pair<int") == "100.0% matched"

@@ -1,0 +1,192 @@
+// The boxes of the graph. A box's children are worked out only once it is wide enough to be drawn.
+// A box is found again by its path: the function ids that lead to it, and [start, end] for a bundle.
+
+const functionsOn = (path) => path.filter((step) => !Array.isArray(step));
+
+/** One function on one call path. It stands for `nodes`, which differ in the source lines on their way. */
+class Box {
+  #children = null;
+  #self = null;
+  weight = 0;
+  samples = 0;
+  before = 0;
+  nodes = [];
+
+  constructor(selection, parent, {fn, kind}) {
+    Object.assign(this, {selection, parent, fn, kind, step: fn.id, depth: parent ? parent.depth + 1 : 0});
+  }
+
+  add(node, amount) {
+    addAmount(this, amount);
+    amount.node = node;
+    this.nodes.push(amount);
+  }
+
+  /** Heaviest first, and then the groups of incomplete stacks. What only the base has is left out. */
+  get children() {
+    if (!this.#children) {
+      const boxes = new Map();
+      this.forEachNext((node, amount) => {
+        const site = this.selection.tree.siteOf(node);
+        let box = boxes.get(site.fn);
+        if (!box) boxes.set(site.fn, (box = new this.constructor(this.selection, this, site)));
+        if (box.kind === "inlined") box.kind = site.kind;
+        box.add(node, amount);
+      });
+      const all = [...boxes.values()];
+      const beyond = all.reduce(addAmount, noAmount());
+      const rest = (part) => Math.max(0, this[part] - beyond[part]);
+      this.#self = {weight: rest("weight"), samples: rest("samples"), before: rest("before")};
+      this.#children = all.filter((box) => box.samples);
+      this.#children.sort((a, b) => a.isGroup - b.isGroup || b.weight - a.weight);
+    }
+    return this.#children;
+  }
+
+  /** What goes on to no child. */
+  get self() {
+    return this.children && this.#self;
+  }
+
+  get isInverted() {
+    return this instanceof CalleeBox || (this instanceof Bundle && this.parent.isInverted);
+  }
+
+  get isGroup() {
+    return this.kind === "incomplete";
+  }
+
+  get lineage() {
+    const boxes = [];
+    for (let box = this; box.parent; box = box.parent) boxes.push(box);
+    return boxes.reverse();
+  }
+
+  get path() {
+    return this.lineage.map((box) => box.step);
+  }
+
+  /** The box at `path` from this one, or the last on the way that there is. */
+  follow(path) {
+    let box = this;
+    for (const step of path) {
+      const next = Array.isArray(step) ? Bundle.of(box, ...step) : box.children.find((c) => c.step === step);
+      if (!next) break;
+      box = next;
+    }
+    return box;
+  }
+
+  /** The weight of each site in this box. */
+  get sites() {
+    const weights = new Map();
+    for (const {node, weight, samples} of this.parent ? this.nodes : []) {
+      const site = this.selection.tree.siteOf(node);
+      if (samples) weights.set(site, (weights.get(site) ?? 0) + weight);
+    }
+    return weights;
+  }
+}
+
+/** A box whose children are the functions it called. */
+class CallerBox extends Box {
+  static root(selection) {
+    const root = new CallerBox(selection, null, selection.tree.siteOf(ROOT));
+    root.add(ROOT, amountAt(selection.nodes, ROOT));
+    return root;
+  }
+
+  /** The samples that a zoom to `path` shows. */
+  static samplesAt(selection, path) {
+    const {tree} = selection;
+    const inside = new Uint8Array(tree.size);
+    for (const {node} of CallerBox.root(selection).follow(path).nodes) inside.fill(1, node, tree.end[node]);
+    return selection.narrowed((leaf) => inside[leaf]);
+  }
+
+  forEachNext(visit) {
+    const {tree, nodes} = this.selection;
+    for (const {node} of this.nodes) {
+      for (let child = node + 1; child < tree.end[node]; child = tree.end[child]) {
+        if (nodes.samples[child] || nodes.before[child]) visit(child, amountAt(nodes, child));
+      }
+    }
+  }
+
+  /** The weight of this box's stacks that have a match here or further on. */
+  weightTowards(matches) {
+    return this.nodes.reduce((sum, {node}) => sum + matches.inCallees[node], 0);
+  }
+}
+
+/** A box of the inverted view, whose children are the functions that called it. */
+class CalleeBox extends Box {
+  static root(selection) {
+    const {tree, chains} = selection;
+    const root = new CalleeBox(selection, null, tree.siteOf(ROOT));
+    tree.leaf.forEach((leaf, chain) => {
+      if (chains.samples[chain] || chains.before[chain]) root.add(leaf, amountAt(chains, chain));
+    });
+    return root;
+  }
+
+  static samplesAt(selection, path) {
+    const {tree} = selection;
+    return selection.narrowed((node) => {
+      for (const id of path) {
+        if (tree.functionId(node) !== id) return false;
+        node = tree.parent[node];
+      }
+      return true;
+    });
+  }
+
+  /** Chains that meet in one caller go on as one, or deep stacks would cost their depth each. */
+  add(node, amount) {
+    const last = this.nodes[this.nodes.length - 1];
+    if (last?.node !== node) return super.add(node, amount);
+    addAmount(this, amount);
+    addAmount(last, amount);
+  }
+
+  forEachNext(visit) {
+    for (const {node, weight, samples, before} of this.nodes) {
+      const next = this.parent ? this.selection.tree.parent[node] : node;
+      if (next !== ROOT) visit(next, {weight, samples, before});
+    }
+  }
+
+  weightTowards(matches) {
+    return this.nodes.reduce((sum, {node, weight}) => sum + weight * matches.inCallers[node], 0);
+  }
+}
+
+/** Sibling boxes too narrow to draw, as one box. Zooming to it spreads them out. */
+class Bundle extends Box {
+  #members;
+  #children = null;
+
+  /** That of the children of `parent` from `start` up to `end`, if there are any. */
+  static of(parent, start, end) {
+    const members = parent.children.slice(start, end);
+    return members.length ? Object.assign(new Bundle(parent, members), {step: [start, end]}) : null;
+  }
+
+  constructor(parent, members) {
+    const name = `${members.length} more`;
+    super(parent.selection, parent, {fn: {name, short: name}, kind: "bundle"});
+    this.#members = members;
+    members.reduce(addAmount, this);
+  }
+
+  get children() {
+    return (this.#children ??= this.#members.map((member) => {
+      const copy = new member.constructor(member.selection, this, member);
+      return Object.assign(addAmount(copy, member), {nodes: member.nodes});
+    }));
+  }
+
+  weightTowards(matches) {
+    return this.#members.reduce((sum, member) => sum + member.weightTowards(matches), 0);
+  }
+}
