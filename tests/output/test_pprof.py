@@ -64,6 +64,13 @@ def test_events_are_kept_apart(pprof):
     assert traces(pprof(entries, "-traces", "-sample_index=cpu-clock:u_samples")) == {"wait": "3"}
 
 
+def test_very_many_events_share_two_types_and_keep_their_labels(pprof):
+    entries = [(APP._replace(event=f"probe{n}"), [f"f{n}"], 2, n + 1) for n in range(1025)]
+    assert traces(pprof(entries[:-1], "-traces", "-sample_index=probe1023")) == {"f1023": "1024"}
+    assert traces(pprof(entries, "-traces", "-tagfocus=event=^probe7$")) == {"f7": "8"}
+    assert "of 2050 total" in pprof(entries, "-top", "-sample_index=events_samples")
+
+
 @pytest.mark.parametrize(
     ("label", "expected"),
     [

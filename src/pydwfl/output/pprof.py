@@ -1,9 +1,10 @@
 """pprof's format: a gzipped protocol buffer. Field numbers are those of its profile.proto."""
 
-import gzip
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
+from itertools import chain, islice, starmap
 from typing import BinaryIO
 
 from pydwfl.model import Location
@@ -17,6 +18,12 @@ _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING, _DEFAULT_SAMPLE_
 _LOCATION_IDS, _VALUES, _LABEL = 1, 2, 3
 _LINE = 4
 
+# Every sample has a value of every type, so types for each event cost the square of the events.
+_MOST_EVENTS_WITH_TYPES = 1024
+_ALL_EVENTS = "events"
+
+_GZIP_FORM = 16 + zlib.MAX_WBITS
+_MESSAGES_AT_ONCE = 1024
 _LARGEST_VALUE = (1 << 63) - 1
 _WORD_MASK = (1 << 64) - 1
 # A profile merges processes, so each file is given a range of addresses of its own.
@@ -27,9 +34,13 @@ _CLOCK_EVENT = re.compile(r"(cpu|task)-clock\b")
 
 def write_pprof(profile: Profile, out: BinaryIO) -> None:
     """Writes `profile` for pprof, with two sample types for each event: its samples, and its period."""
-    encoder = _Encoder(profile.locations, profile.events or ["none"])
-    samples = [encoder.sample(*entry) for entry in profile]
-    out.write(gzip.compress(b"".join([*samples, *encoder.tables()]), compresslevel=4, mtime=0))
+    events = profile.events or ["none"]
+    encoder = _Encoder(profile.locations, events if len(events) <= _MOST_EVENTS_WITH_TYPES else [_ALL_EVENTS])
+    messages = chain(starmap(encoder.sample, profile), encoder.tables())
+    compressor = zlib.compressobj(level=4, wbits=_GZIP_FORM)
+    while piece := b"".join(islice(messages, _MESSAGES_AT_ONCE)):
+        out.write(compressor.compress(piece))
+    out.write(compressor.flush())
 
 
 @lru_cache(maxsize=4096)
@@ -82,7 +93,7 @@ class _Encoder:
         self._labels = cache(self._encode_labels)
 
     def sample(self, context: Context, stack: Sequence[int], samples: int, period: int) -> bytes:
-        position = self._events[context.event]
+        position = self._events.get(context.event, 0)
         before, after = bytes(2 * position), bytes(2 * (len(self._events) - 1 - position))
         values = before + _varint(samples) + _varint(min(period, _LARGEST_VALUE)) + after
         ids = b"".join(map(self._encoded_id, stack))

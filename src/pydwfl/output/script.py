@@ -1,5 +1,6 @@
 """`--format script`: the text of `perf script`."""
 
+from functools import partial
 from typing import BinaryIO
 
 from pydwfl.errors import UsageError
@@ -62,9 +63,11 @@ def write_script(
 class _Script:
     def __init__(self, recording: Recording, field_lists: list[str], nanoseconds: bool) -> None:
         self._events = recording.stream.events
-        self._event_fields = [parse_fields(field_lists, event.type) for event in self._events]
+        self._fields_of_type = Memo(partial(parse_fields, field_lists))
+        self._event_width = max((len(event.name) for event in self._events), default=0)
         # All events share a frame's template, so it has the fields of all of them.
-        self._fields = fields = frozenset().union(*self._event_fields) or parse_fields(field_lists)
+        in_use = {self._fields_of_type[event.type] for event in self._events}
+        self._fields = fields = frozenset[str]().union(*in_use) or parse_fields(field_lists)
         self._time = Hole.PERF_NANOSECONDS if nanoseconds else Hole.PERF_MICROSECONDS
         self._id_width = 7 if recording.stream.is_by_perf_since(*_WIDE_IDS_SINCE) else 5
         self._shows_file_offsets = not recording.stream.is_by_perf_since(*_RUN_TIME_ADDRESSES_SINCE)
@@ -75,7 +78,7 @@ class _Script:
 
     def sample_template(self, thread: ThreadContext) -> str:
         event, width = self._events[thread.event_index], self._id_width
-        fields = self._event_fields[thread.event_index]
+        fields = self._fields_of_type[event.type]
         has_chain = "ip" in fields and event.sample_type & _HAS_CHAIN
         pid, tid = (-1 if number is None else number for number in (thread.pid, thread.tid))
         comm = printable(f":{tid}" if thread.comm is None else thread.comm)
@@ -86,7 +89,7 @@ class _Script:
             "cpu": Hole.PERF_CPU,
             "time": self._time,
             "period": f"{Hole.PERF_PERIOD} ",
-            "event": f"{printable(thread.event).rjust(max(len(each.name) for each in self._events))}: ",
+            "event": f"{printable(thread.event).rjust(self._event_width)}: ",
             "end": f"{Hole.END} ",
             "ip": f"\n{Hole.FRAMES}" if has_chain else Hole.LEAF,
         }

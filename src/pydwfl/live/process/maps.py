@@ -86,16 +86,18 @@ class ProcessMap:
         self.arch = arch
         code, space = {}, space_with_jit(self.generated)
         regions = parse_maps(self._text)
+        parts = _parts_of_files(regions)
         for region in regions:
             if "x" in region.permissions:
-                code[region] = request = self.code.get(region) or self._identify(region, regions, chroot)
+                request = self.code.get(region) or self._identify(region, parts[region.start], chroot)
+                code[region] = request
                 space.map(
                     region.start, region.end, region.offset, request.path, request.build_id, request.image
                 )
         self.code, self.space = code, space
         return True
 
-    def _identify(self, region: Region, regions: list[Region], chroot: str) -> FileRequest:
+    def _identify(self, region: Region, parts: list[Region], chroot: str) -> FileRequest:
         if region.path == "[vdso]":
             return FileRequest(region.path, None, self._read(region) or None)
         if not region.path.startswith("/"):
@@ -106,7 +108,6 @@ class ProcessMap:
         if is_jitdump(path):
             self.generated.add_dump(path)
             return FileRequest(ANONYMOUS)
-        parts = _parts_of_file(regions, region)
         start_of_file = b"" if parts[0].offset else self._read(parts[0], HEADER_BYTES)
         request = FileRequest(path, loaded_build_id(start_of_file))
         version = _version(self._root + path)
@@ -147,11 +148,17 @@ class ProcessMap:
         return self._folder.read_memory(self._tid, region.start, min(region.end - region.start, limit))
 
 
-def _parts_of_file(regions: list[Region], code: Region) -> list[Region]:
-    """The regions that map the same file as `code`, from the nearest copy of its headers on."""
-    parts = [region for region in regions if (region.inode, region.path) == (code.inode, code.path)]
-    starts = [part.start for part in parts if part.offset == 0 and part.start <= code.start]
-    return [part for part in parts if part.start >= max(starts, default=0)]
+def _parts_of_files(regions: list[Region]) -> dict[int, list[Region]]:
+    """By each region's start: the regions of its file, from the nearest copy of the headers to the next."""
+    latest: dict[tuple[int, str], list[Region]] = {}
+    parts = {}
+    for region in regions:
+        file = region.inode, region.path
+        if not region.offset or file not in latest:
+            latest[file] = []
+        latest[file].append(region)
+        parts[region.start] = latest[file]
+    return parts
 
 
 def _version(path: str) -> _FileVersion | None:

@@ -1,15 +1,31 @@
-/* User call chains that the kernel wrote later than their samples, in records of their own. */
+/* User call chains that the kernel wrote in records of their own, as a task was about to return to user mode. A cookie
+ * holds until the task has returned, so samples both before and after the record may refer to it. */
 #include <search.h>
 #include <stdlib.h>
 
 #include "records/internal/state.h"
 
+enum { EXIT_TID = 16 };
+
+static int compare_threads(const void *left, const void *right)
+{
+    const deferred_chain *a = left, *b = right;
+    return (a->tid > b->tid) - (a->tid < b->tid);
+}
+
 static int compare_chains(const void *left, const void *right)
 {
     const deferred_chain *a = left, *b = right;
-    if (a->cookie != b->cookie)
-        return a->cookie < b->cookie ? -1 : 1;
-    return (a->tid > b->tid) - (a->tid < b->tid);
+    return a->cookie == b->cookie ? compare_threads(a, b) : a->cookie < b->cookie ? -1 : 1;
+}
+
+/* Removes a chain from a tree and returns it, if it is there. */
+static deferred_chain *take(void **tree, const deferred_chain *key, int (*compare)(const void *, const void *))
+{
+    deferred_chain **found = tfind(key, tree, compare), *chain = found ? *found : NULL;
+    if (chain)
+        tdelete(key, tree, compare);
+    return chain;
 }
 
 /* The record is a cookie, a count, the addresses, and then a trailer that starts with pid and tid. */
@@ -36,14 +52,16 @@ static bool read_chain(const pd_records *records, const pd_record *record, defer
 const deferred_chain *pd_find_deferred_chain(const pd_records *records, int32_t tid, uint64_t cookie)
 {
     deferred_chain key = {.cookie = cookie, .tid = tid};
-    deferred_chain *const *found = tfind(&key, &records->deferred_chains, compare_chains);
-    return found ? *found : NULL;
+    deferred_chain *const *found = tfind(&key, &records->queued_chains, compare_chains);
+    if (!found)
+        found = tfind(&key, &records->latest_chains, compare_threads);
+    return found && (*found)->cookie == cookie ? *found : NULL;
 }
 
 bool pd_remember_deferred_chain(pd_records *records, const pd_record *record)
 {
     deferred_chain chain;
-    if (!read_chain(records, record, &chain) || pd_find_deferred_chain(records, chain.tid, chain.cookie))
+    if (!read_chain(records, record, &chain) || tfind(&chain, &records->queued_chains, compare_chains))
         return true;
     size_t size = (size_t)chain.depth * WORD;
     deferred_chain *copy = malloc(sizeof chain + size);
@@ -51,23 +69,29 @@ bool pd_remember_deferred_chain(pd_records *records, const pd_record *record)
         return false;
     *copy = chain;
     copy->addresses = memcpy(copy + 1, chain.addresses, size);
-    if (tsearch(copy, &records->deferred_chains, compare_chains))
+    if (tsearch(copy, &records->queued_chains, compare_chains))
         return true;
     free(copy);
     return false;
 }
 
-void pd_forget_deferred_chain(pd_records *records, const pd_record *record)
+void pd_pass_deferred_chain(pd_records *records, const pd_record *record)
 {
-    deferred_chain key;
-    if (!read_chain(records, record, &key))
+    deferred_chain key, *chain;
+    if (!read_chain(records, record, &key) || !(chain = take(&records->queued_chains, &key, compare_chains)))
         return;
-    deferred_chain **found = tfind(&key, &records->deferred_chains, compare_chains);
-    if (found) {
-        deferred_chain *chain = *found;
-        tdelete(&key, &records->deferred_chains, compare_chains);
+    free(take(&records->latest_chains, &key, compare_threads));
+    if (!tsearch(chain, &records->latest_chains, compare_threads))
         free(chain);
-    }
+}
+
+/* The kernel defers nothing for a task that is exiting. */
+void pd_forget_deferred_chain(pd_records *records, const pd_record *exit)
+{
+    if (exit->size < EXIT_TID + sizeof(int32_t))
+        return;
+    deferred_chain key = {.tid = (int32_t)load32(exit->data + EXIT_TID, records->swapped)};
+    free(take(&records->latest_chains, &key, compare_threads));
 }
 
 bool pd_awaits_deferred_chain(const pd_records *records, const pd_record *record)

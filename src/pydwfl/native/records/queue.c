@@ -21,7 +21,8 @@ pd_records *pd_records_new(bool swapped, bool from_simpleperf)
 void pd_records_free(pd_records *records)
 {
     tdestroy(records->ids, free);
-    tdestroy(records->deferred_chains, free);
+    tdestroy(records->queued_chains, free);
+    tdestroy(records->latest_chains, free);
     free(records->layouts);
     free(records->runs);
     free(records);
@@ -130,6 +131,8 @@ bool pd_records_next(pd_records *records, pd_record *record)
         return false;
     *allowance -= *allowance < record->size ? *allowance : record->size;
     if (record->type == PD_RECORD_CALLCHAIN_DEFERRED)
+        pd_pass_deferred_chain(records, record);
+    else if (record->type == PD_RECORD_EXIT)
         pd_forget_deferred_chain(records, record);
     drop_first_record(records, record->size);
     return true;

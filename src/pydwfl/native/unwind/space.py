@@ -18,7 +18,7 @@ class MappedRange(NamedTuple):
 
     @classmethod
     def of(cls, mapping: "pd_mapping") -> Self:
-        """A copy, since C moves its mappings whenever their space changes."""
+        """A copy, since C may change or free a mapping whenever its space changes."""
         return tuple.__new__(cls, (mapping.start, mapping.end, mapping.offset, mapping.key))
 
 
@@ -51,4 +51,7 @@ class Space:
         return bool(lib.pd_space_find(self.native, address))
 
     def __iter__(self) -> Iterator[MappedRange]:
-        return (MappedRange.of(self.native.mappings[index]) for index in range(self.native.count))
+        end = 0
+        while mapping := self.first_in(end, (1 << 64) - 1):
+            yield mapping
+            end = mapping.end

@@ -62,8 +62,8 @@ static uint64_t code_address_mask(const pd_process_view *process)
     if (!cpu)
         return UINT64_MAX;
     uint64_t mask = cpu->pc_mask & cpu->address_mask;
-    if (cpu->signs_return_addresses && process->space->count) {
-        uint64_t highest = process->space->mappings[process->space->count - 1].end - 1;
+    if (cpu->signs_return_addresses && process->space->root) {
+        uint64_t highest = pd_space_end(process->space) - 1;
         mask &= UINT64_MAX >> __builtin_clzll(highest | UINT64_C(1) << (FEWEST_ADDRESS_BITS - 1));
     }
     return mask;

@@ -25,7 +25,10 @@ struct pd_records {
 
     pd_layout *layouts;
     uint32_t event_count;
-    void *ids, *deferred_chains; /* trees of tsearch */
+    /* Trees of tsearch: */
+    void *ids;
+    void *queued_chains; /* the deferred chains whose records are still in the queue */
+    void *latest_chains; /* for each thread, the last whose record was taken */
 
     record_run *runs; /* a heap, earliest first */
     size_t run_count, run_capacity;
@@ -52,7 +55,8 @@ typedef struct {
 } deferred_chain;
 
 bool pd_remember_deferred_chain(pd_records *records, const pd_record *record);
-void pd_forget_deferred_chain(pd_records *records, const pd_record *record);
+void pd_pass_deferred_chain(pd_records *records, const pd_record *record);
+void pd_forget_deferred_chain(pd_records *records, const pd_record *exit);
 const deferred_chain *pd_find_deferred_chain(const pd_records *records, int32_t tid, uint64_t cookie);
 bool pd_awaits_deferred_chain(const pd_records *records, const pd_record *record);
 
