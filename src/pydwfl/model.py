@@ -55,6 +55,8 @@ class Location(NamedTuple):
     line: int | None = None
     inlined: tuple[InlinedCall, ...] = ()
     """Innermost first."""
+    start: int | None = None
+    """Where a function without a name starts, as an ELF address."""
 
     def moved(self, distance: int) -> "Location":
         """The Location of the address `distance` bytes on, given that it has the same function and line."""
@@ -97,12 +99,21 @@ class Frame(NamedTuple):
     via: str
 
 
+class NamelessFrame(Frame):
+    """Carries `Location.start` back to a Profile. As a field, it would break code that unpacks a Frame."""
+
+    start: int
+
+
 def frames_at(location: Location, pc: int, is_activation: bool, via: str) -> list[Frame]:
     """The inlined frames at `location`, then the physical one."""
-    module, build_id, _, address, function, symbol, offset, kernel, file, line, inlined = location
+    module, build_id, _, address, function, symbol, offset, kernel, file, line, inlined, start = location
     place = pc, is_activation, module, build_id, address
     frames = [Frame(*place, c.function, c.symbol, None, c.file, c.line, True, kernel, via) for c in inlined]
     frames.append(Frame(*place, function, symbol, offset, file, line, False, kernel, via))
+    if start is not None:
+        frames[-1] = nameless = NamelessFrame(*frames[-1])
+        nameless.start = start
     return frames
 
 

@@ -176,6 +176,11 @@ class Decoder(ABC):
         """The rule for a call from the CPU's own unwind table (EXIDX), and where its entry starts."""
         return None
 
+    @staticmethod
+    def index_entries(arch: Arch, segment_type: int, table: bytes, address: int) -> list[tuple[int, bool]]:
+        """If a segment is the CPU's own unwind table: each entry's start, and if it describes a frame."""
+        return []
+
     def call_before(self, return_address: int) -> int | None:
         """The call that returns to a plain address."""
         return self.call_ending_at(return_address)

@@ -96,7 +96,7 @@ class _Script:
         return "".join(text for field, text in texts.items() if field in fields) + "\n"
 
     def chain_template(self, location: Location) -> str:
-        module, _, file_offset, _, function, _, offset, kernel, file, line, inlined = location
+        module, _, file_offset, _, function, _, offset, kernel, file, line, inlined, _ = location
         address = (
             f"{Hole.PERF_HEX_COLUMN}{file_offset};"
             if self._shows_file_offsets and not kernel
@@ -111,7 +111,7 @@ class _Script:
         return text
 
     def leaf_template(self, location: Location) -> str:
-        module, _, file_offset, _, function, _, offset, _, file, line, _ = location
+        module, _, file_offset, _, function, _, offset, _, file, line, _, _ = location
         plus = f"+0x{Hole.PERF_HEX}{offset};" if self._shows_offsets and offset is not None else ""
         source = _source_text(module, file_offset, file, line) if self._shows_lines else ""
         return f" {Hole.PERF_PC}{self._names[function]}{plus}{self._modules[module]}{source}"

@@ -1,8 +1,12 @@
 """Finding what was stripped from a binary."""
 
 import os
+import shutil
 
 import pytest
+
+from pydwfl.binaries.files.finder import Finder
+from pydwfl.elf.file import Elf
 
 from support import run
 from support.elf_files import (
@@ -18,6 +22,7 @@ from support.elf_files import (
     put,
     stripped,
 )
+from support.names import SOURCES, instruction_addresses, locate
 
 
 def install_linked(root, image, debug_path):
@@ -95,3 +100,32 @@ def test_a_dwz_file(tmp_path, name):
     put(common, library(OTHER_ID))
     assert find(symfs=tmp_path).binary.dwz_file is None
     assert contents(find(search=[tmp_path]).binary.dwz_file) == moved.read_bytes()
+
+
+@pytest.mark.parametrize("compiler", ["g++", "g++ -flto"])
+def test_a_supplementary_file_is_used_only_if_its_checksum_matches(tmp_path, compiler):
+    def inlined(path):
+        binary = Finder().open_file(str(tmp_path / path))
+        return [location.inlined for location in locate(binary, addresses, lines=True)]
+
+    run(
+        *compiler.split(),
+        "-O2",
+        "-gdwarf-5",
+        SOURCES / "main.cpp",
+        SOURCES / "tally.cpp",
+        "-o",
+        tmp_path / "whole",
+    )
+    addresses = instruction_addresses(tmp_path / "whole")
+    copies = [shutil.copy(tmp_path / "whole", tmp_path / name) for name in ("one", "other")]
+    run("dwz", "-5", "-m", tmp_path / "common", *copies)
+    assert ".debug_sup" in run("readelf", "-SW", copies[0])
+    assert inlined("one") == inlined("whole")
+
+    common = Elf.open(str(tmp_path / "common"))
+    image, section = bytearray(common.data[:]), common.section(".debug_sup")
+    image[section.offset + section.size - 1] ^= 1
+    (tmp_path / "common").unlink()
+    (tmp_path / "common").write_bytes(image)
+    assert inlined("one") != inlined("whole")

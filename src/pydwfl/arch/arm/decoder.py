@@ -8,7 +8,7 @@ from itertools import takewhile
 from pydwfl.arch.arm import a32 as arm_a32
 from pydwfl.arch.arm import thumb as arm_thumb
 from pydwfl.arch.arm.a32 import LR, PC, SP
-from pydwfl.arch.arm.exidx import ExceptionIndex
+from pydwfl.arch.arm.exidx import ExceptionIndex, index_entries
 from pydwfl.arch.decoder import Decoder, Image
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import (
@@ -68,6 +68,8 @@ class ArmDecoder(Decoder):
         self._index = ExceptionIndex(arch, image)
         self._is_readable = arch.byte_order == "little" or bool(image.flags & _EF_ARM_BE8)
         self._loaded_from: dict[int, set[int]] = {}
+
+    index_entries = staticmethod(index_entries)
 
     def table_rule(self, call: int) -> tuple[Rule, int] | None:
         return self._index.lookup(call & ~1)

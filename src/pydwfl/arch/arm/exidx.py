@@ -21,6 +21,16 @@ class _CannotUnwindError(Exception):
     """The opcodes are cut off, are reserved, or forbid unwinding."""
 
 
+def index_entries(arch: Arch, segment_type: int, table: bytes, address: int) -> list[tuple[int, bool]]:
+    if segment_type != _PT_ARM_EXIDX:
+        return []
+    entries = struct.iter_unpack("<II" if arch.byte_order == "little" else ">II", table[: len(table) & -8])
+    return [
+        (address + 8 * n + signed(offset, 31) & 0xFFFF_FFFE, word != _CANNOT_UNWIND)
+        for n, (offset, word) in enumerate(entries)
+    ]
+
+
 class ExceptionIndex:
     def __init__(self, arch: Arch, image: Image) -> None:
         self._arch = arch
@@ -44,10 +54,7 @@ class ExceptionIndex:
 
     @cached_property
     def _starts(self) -> list[int]:
-        entries = self._entry.iter_unpack(self._table[: len(self._table) & -8])
-        return [
-            self._address + 8 * n + signed(offset, 31) & 0xFFFF_FFFE for n, (offset, _) in enumerate(entries)
-        ]
+        return [start for start, _ in index_entries(self._arch, _PT_ARM_EXIDX, self._table, self._address)]
 
     def _opcodes(self, index: int) -> bytes | None:
         word: int = self._entry.unpack_from(self._table, 8 * index)[1]

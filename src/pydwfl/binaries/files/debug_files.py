@@ -47,9 +47,14 @@ def find_debug_file(search_path: SearchPath, elf: Elf, origin: FileOrigin) -> tu
 def find_dwz_file(search_path: SearchPath, elf: Elf, origin: FileOrigin) -> tuple[Elf, TreeFile] | None:
     """The file of DWARF that several debug files share."""
     name, _, raw_id = _contents(elf, ".gnu_debugaltlink").partition(b"\0")
-    if not raw_id:
+    if is_standard := not raw_id:
+        name, raw_id = _supplement(elf)
+    if not (raw_id and (name or not is_standard)):
         return None
     build_id, link = raw_id.hex(), os.fsdecode(name)
+
+    def belongs(candidate: Elf) -> bool:
+        return _supplement(candidate) == (b"", raw_id) if is_standard else not mismatch(candidate, build_id)
 
     def candidates() -> Candidates:
         if link.startswith("/"):
@@ -60,7 +65,13 @@ def find_dwz_file(search_path: SearchPath, elf: Elf, origin: FileOrigin) -> tupl
         yield from search_path.searched(build_id, os.path.basename(link))
         yield from search_path.served(build_id, "debuginfo")
 
-    return next(_accepted(candidates(), lambda candidate: not mismatch(candidate, build_id)), None)
+    return next(_accepted(candidates(), belongs), None)
+
+
+def _supplement(elf: Elf) -> tuple[bytes, bytes]:
+    """The path and the checksum in DWARF 5's .debug_sup. The supplementary file itself has no path there."""
+    name, _, checksum = _contents(elf, ".debug_sup")[3:].partition(b"\0")  # after a version and a flag
+    return name, checksum[1:]  # after its length
 
 
 def _debug_candidates(

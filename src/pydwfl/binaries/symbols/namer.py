@@ -1,7 +1,8 @@
 """Turns an address in a file into a `Location`."""
 
 from collections.abc import Hashable, Sequence
-from itertools import count
+from itertools import compress, count
+from operator import not_
 from typing import TYPE_CHECKING
 
 from pydwfl.binaries.symbols.binary import Binary
@@ -12,6 +13,7 @@ from pydwfl.tables import Memo
 
 if TYPE_CHECKING:
     from pydwfl.binaries.symbols.source import SourceIndex
+    from pydwfl.binaries.symbols.starts import FunctionStarts
 
 
 class Namer:
@@ -39,6 +41,7 @@ class Namer:
         self.by_function = by_function
         self._functions = Memo(self.function_name if like_perf else self._unversioned_name)
         self._sources: dict[Binary, SourceIndex | None] = {}
+        self._starts: dict[Binary, FunctionStarts] = {}
 
     def function_name(self, symbol: str) -> str:
         """What to show for a symbol from anywhere, such as the kernel or a JIT."""
@@ -62,6 +65,9 @@ class Namer:
         keys: Sequence[Hashable] = list(zip(ids, source_keys, strict=True)) if index else ids
         if len(set(distances)) > 1:
             keys = list(zip(keys, distances, strict=True))
+        starts = self._starts_of_nameless(binary, addresses, ids)
+        if starts:
+            keys = list(zip(keys, map(starts.get, addresses), strict=True))
         examples = dict(zip(keys, count()))
 
         build_id, functions, symbols = binary.elf.build_id, self._functions, binary.symbols.by_id
@@ -74,13 +80,24 @@ class Namer:
             file, line, inlined = index.source(source_keys[n]) if index else (None, None, ())
             file_offset, address = (addresses[n] + distances[n], addresses[n]) if has_numbers else (0, None)
             row = module, build_id, file_offset, address, function, name, offset, False, file, line, inlined
-            shared.append(tuple.__new__(Location, row))  # a third of the constructor's cost
+            shared.append(
+                tuple.__new__(Location, (*row, starts.get(addresses[n])))
+            )  # a third of the constructor's cost
         positions = dict(zip(examples, count()))
         return SharedLocations(
             shared,
             list(map(addresses.__getitem__, examples.values())),
             list(map(positions.__getitem__, keys)),
         )
+
+    def _starts_of_nameless(self, binary: Binary, addresses: list[int], ids: list[int]) -> dict[int, int]:
+        if self.like_perf or all(ids):
+            return {}
+        if binary not in self._starts:
+            from pydwfl.binaries.symbols.starts import FunctionStarts
+
+            self._starts[binary] = FunctionStarts(binary)
+        return self._starts[binary].find(list(compress(addresses, map(not_, ids))))
 
     def _unversioned_name(self, symbol: str) -> str:
         return self.function_name(symbol if symbol.endswith("@plt") else symbol.partition("@")[0] or symbol)

@@ -1,21 +1,16 @@
 #include "dwfl/cfi_guard.h"
 
-#include <string.h>
+#include "dwfl/internal/cfi_reader.h"
 
 enum {
     HIGHEST_REGISTER = 16383, /* two bytes of LEB128; no CPU needs more */
     MOST_REMEMBERED_STATES = 256,
-    LONGEST_AUGMENTATION = 15,
-    INVALID = 0x3f, /* neither an instruction nor a CIE version */
 
     DW_CFA_remember_state = 0x0a,
     DW_CFA_restore_state = 0x0b,
     DW_CFA_advance_loc = 0x40,
     DW_CFA_offset = 0x80,
     DW_CFA_restore = 0xc0,
-
-    DW_EH_PE_absptr = 0x00,
-    DW_EH_PE_uleb128 = 0x01,
 };
 
 /* By opcode. r: a register given a rule; n: another LEB128; b: a block; p: a pointer; a digit: that many bytes. */
@@ -25,123 +20,6 @@ static const char OPERANDS[DW_CFA_advance_loc][3] = {
     [0x0f] = "b",  [0x10] = "rb", [0x11] = "rn", [0x12] = "nn", [0x13] = "n",  [0x14] = "rn",
     [0x15] = "rn", [0x16] = "rb", [0x1d] = "8",  [0x2e] = "n",  [0x2f] = "rn",
 };
-
-typedef struct {
-    uint8_t *at, *end;
-    const pd_cfi_format *format;
-} reader;
-
-typedef struct {
-    uint8_t pointer_encoding;
-    bool has_augmentation_data;
-} cie;
-
-static void skip(reader *in, uint64_t size)
-{
-    in->at = size < (size_t)(in->end - in->at) ? in->at + size : in->end;
-}
-
-static uint8_t read_byte(reader *in)
-{
-    return in->at < in->end ? *in->at++ : 0;
-}
-
-static inline uint64_t read_word(reader *in, unsigned size)
-{
-    uint64_t value = 0;
-    if ((size_t)(in->end - in->at) >= size)
-        memcpy(&value, in->at, size);
-    skip(in, size);
-    if (in->format->is_big_endian != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__))
-        value = __builtin_bswap64(value);
-    return in->format->is_big_endian ? value >> (64 - 8 * size) : value;
-}
-
-static uint64_t read_leb128(reader *in)
-{
-    uint64_t value = 0;
-    for (unsigned shift = 0; shift < 64; shift += 7) {
-        uint8_t byte = read_byte(in);
-        value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
-            break;
-    }
-    return value;
-}
-
-static void skip_pointer(reader *in, uint8_t encoding)
-{
-    unsigned form = encoding & 7;
-    if (form == DW_EH_PE_uleb128)
-        read_leb128(in);
-    else
-        skip(in, form == DW_EH_PE_absptr ? in->format->address_size : 1u << (form - 1));
-}
-
-/* Takes an entry off `table`. It is a CIE if `*its_cie` comes out as its own offset. False at the end. */
-static inline bool read_entry(reader *table, const uint8_t *start, reader *entry, uint64_t *its_cie)
-{
-    uint64_t offset = table->at - start, size = read_word(table, 4);
-    unsigned word_size = size == UINT32_MAX ? 8 : 4;
-    if (word_size == 8)
-        size = read_word(table, 8);
-    *entry = *table;
-    skip(table, size);
-    entry->end = table->at;
-
-    uint64_t id_offset = entry->at - start, id = word_size == 8 ? read_word(entry, 8) : read_word(entry, 4);
-    if (table->format->is_eh_frame)
-        *its_cie = id ? id_offset - id : offset;
-    else
-        *its_cie = id == (word_size == 8 ? UINT64_MAX : UINT32_MAX) ? offset : id;
-    return size != 0;
-}
-
-/* Reads a CIE's header, and leaves `in` at its instructions. */
-static cie read_cie(reader *in)
-{
-    cie found = {DW_EH_PE_absptr, false};
-    uint8_t *version = in->at;
-    skip(in, 1);
-    const char *augmentation = (const char *)in->at;
-    size_t letters = strnlen(augmentation, in->end - in->at);
-    skip(in, letters + 1);
-    if (in->at == in->end)
-        return found;
-    /* Before 0.196, libdw reads data for each letter without minding the entry's end. */
-    if (letters > LONGEST_AUGMENTATION)
-        *version = INVALID;
-    skip(in, *version >= 4 ? 2 : 0); /* address and segment size */
-    read_leb128(in);                 /* code alignment */
-    read_leb128(in);                 /* data alignment */
-    if (*version >= 3)               /* return address register */
-        read_leb128(in);
-    else
-        skip(in, 1);
-
-    found.has_augmentation_data = augmentation[0] == 'z';
-    if (found.has_augmentation_data) {
-        uint64_t size = read_leb128(in);
-        reader data = *in;
-        skip(in, size);
-        for (size_t i = 1; i < letters && i <= LONGEST_AUGMENTATION; i++)
-            if (augmentation[i] == 'R')
-                found.pointer_encoding = read_byte(&data);
-            else if (augmentation[i] == 'P')
-                skip_pointer(&data, read_byte(&data));
-            else if (augmentation[i] == 'L')
-                skip(&data, 1);
-    }
-    return found;
-}
-
-static cie cie_at(const uint8_t *start, reader in)
-{
-    reader entry;
-    uint64_t its_cie;
-    read_entry(&in, start, &entry, &its_cie);
-    return read_cie(&entry);
-}
 
 /* Skips an instruction's operands. False if a register's number is too high. */
 static bool skip_operands(reader *in, const char *operands, const cie *owner)

@@ -42,11 +42,9 @@ int dwarf_siblingof(Dwarf_Die *die, Dwarf_Die *sibling);
 int dwarf_haschildren(Dwarf_Die *die);
 int dwarf_tag(Dwarf_Die *die);
 int dwarf_hasattr(Dwarf_Die *die, unsigned int name);
-const char *dwarf_diename(Dwarf_Die *die);
 ptrdiff_t dwarf_ranges(Dwarf_Die *die, ptrdiff_t offset, Dwarf_Addr *base, Dwarf_Addr *start, Dwarf_Addr *end);
 
 Dwarf_Attribute *dwarf_attr(Dwarf_Die *die, unsigned int name, Dwarf_Attribute *attribute);
-Dwarf_Attribute *dwarf_attr_integrate(Dwarf_Die *die, unsigned int name, Dwarf_Attribute *attribute);
 const char *dwarf_formstring(Dwarf_Attribute *attribute);
 int dwarf_formudata(Dwarf_Attribute *attribute, Dwarf_Word *value);
 Dwarf_Die *dwarf_formref_die(Dwarf_Attribute *attribute, Dwarf_Die *die);

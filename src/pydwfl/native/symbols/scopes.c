@@ -3,8 +3,6 @@
 #include "symbols/internal/dwarf_info.h"
 #include "common/internal/list.h"
 
-enum { MOST_REFERENCES = 16 }; /* from a definition to its declaration; stops a cycle */
-
 /* An entry with children, which are listed when a search first passes through it. */
 typedef struct Parent Parent;
 struct Parent {
@@ -103,23 +101,22 @@ static Dwarf_Die scope_of(pd_scope_index *index, Dwarf_Die *declaration)
 
 static const char *linkage_name(Dwarf_Die *die)
 {
-    Dwarf_Attribute attribute;
-    const char *name = dwarf_formstring(dwarf_attr_integrate(die, DW_AT_linkage_name, &attribute));
-    return name ? name : dwarf_formstring(dwarf_attr_integrate(die, DW_AT_MIPS_linkage_name, &attribute));
+    const char *name = inherited_text(*die, DW_AT_linkage_name);
+    return name ? name : inherited_text(*die, DW_AT_MIPS_linkage_name);
 }
 
 pd_declaration pd_scopes_declaration(pd_scope_index *index, Dwarf_Die die)
 {
     int tag = dwarf_tag(&die);
     pd_declaration declaration = {
-        .name = dwarf_diename(&die),
+        .name = inherited_text(die, DW_AT_name),
         .linkage_name = tag == DW_TAG_subprogram ? linkage_name(&die) : NULL,
         .is_namespace = tag == DW_TAG_namespace,
     };
     if (declaration.linkage_name)
         return declaration;
     for (int step = 0; step < MOST_REFERENCES; step++)
-        if (!follow_attribute(&die, DW_AT_abstract_origin) && !follow_attribute(&die, DW_AT_specification))
+        if (!follow_origin(&die))
             break;
     declaration.scope = scope_of(index, &die);
     return declaration;

@@ -4,9 +4,8 @@
 
 static const char *name_of(Dwarf_Die *function)
 {
-    Dwarf_Attribute attribute;
-    const char *name = dwarf_formstring(dwarf_attr_integrate(function, DW_AT_linkage_name, &attribute));
-    return name ? name : dwarf_diename(function);
+    const char *name = inherited_text(*function, DW_AT_linkage_name);
+    return name ? name : inherited_text(*function, DW_AT_name);
 }
 
 const char *pd_source_name(Dwarf *dwarf, uint64_t address)

@@ -14,6 +14,7 @@ enum {
 };
 
 enum {
+    DW_AT_name = 0x03,
     DW_AT_low_pc = 0x11,
     DW_AT_language = 0x13,
     DW_AT_comp_dir = 0x1b,
@@ -29,7 +30,10 @@ enum {
 };
 
 enum { DW_LANG_C89 = 0x01, DW_LANG_C = 0x02, DW_LANG_C99 = 0x0c, DW_LANG_C11 = 0x1d, DW_LANG_C17 = 0x2c };
+enum { DW_FORM_ref_sup4 = 0x1c, DW_FORM_ref_sup8 = 0x24, DW_FORM_GNU_ref_alt = 0x1f20 };
 enum { DW_UT_skeleton = 0x04 };
+
+enum { MOST_REFERENCES = 16 }; /* from a definition to its declaration; stops a cycle */
 
 /* No real nesting of entries comes near; the limit bounds our recursion. */
 enum { DEEPEST_ENTRY = 512 };
@@ -53,8 +57,27 @@ static inline bool follow_attribute(Dwarf_Die *die, unsigned name)
 {
     Dwarf_Attribute attribute;
     Dwarf_Die target;
-    if (!dwarf_formref_die(dwarf_attr(die, name, &attribute), &target))
+    if (!dwarf_attr(die, name, &attribute))
+        return false;
+    /* libdw would look in this file, not the supplementary one. The GNU form differs only in its number. */
+    if (attribute.form == DW_FORM_ref_sup4 || attribute.form == DW_FORM_ref_sup8)
+        attribute.form = DW_FORM_GNU_ref_alt;
+    if (!dwarf_formref_die(&attribute, &target))
         return false;
     *die = target;
     return true;
+}
+
+/* Moves from an instance or a definition towards the declaration. */
+static inline bool follow_origin(Dwarf_Die *die)
+{
+    return follow_attribute(die, DW_AT_abstract_origin) || follow_attribute(die, DW_AT_specification);
+}
+
+/* As dwarf_attr_integrate, which cannot be kept from misreading those forms. */
+static inline const char *inherited_text(Dwarf_Die die, unsigned name)
+{
+    for (int step = 0; step < MOST_REFERENCES && !dwarf_hasattr(&die, name) && follow_origin(&die); step++)
+        continue;
+    return text_attribute(&die, name);
 }

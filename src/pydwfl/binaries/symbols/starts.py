@@ -1,0 +1,56 @@
+"""Where the functions without a symbol start, as their unwind tables tell."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeAlias
+
+from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.libdw import cfi_guard
+from pydwfl.libdw.cfi_functions import CfiFunctions
+
+_CPU_SEGMENTS = range(0x7000_0000, 0x8000_0000)
+_Search: TypeAlias = Callable[[list[int]], list[int]]
+
+
+class FunctionStarts:
+    """Reads each table only once those before it have left an address uncovered."""
+
+    def __init__(self, binary: Binary) -> None:
+        self._unread = _searches(binary)
+        self._searches: list[_Search] = []
+
+    def find(self, addresses: list[int]) -> dict[int, int]:
+        """The start for each address that a table covers."""
+        starts: dict[int, int] = {}
+        for search in self._each_search():
+            starts.update(pair for pair in zip(addresses, search(addresses), strict=True) if pair[1])
+            if not (addresses := [address for address in addresses if address not in starts]):
+                break
+        return starts
+
+    def _each_search(self) -> Iterator[_Search]:
+        yield from self._searches
+        for search in self._unread:
+            self._searches.append(search)
+            yield search
+
+
+def _searches(binary: Binary) -> Iterator[_Search]:
+    elf = binary.elf
+    yield CfiFunctions(cfi_guard.eh_frame(elf)).starts
+    if (holder := binary.holder_of(".debug_frame")) and holder.debug_frame:
+        yield from (CfiFunctions(table).starts for table in cfi_guard.debug_frames(holder.elf))
+    index = next((s for s in elf.segments if s.type in _CPU_SEGMENTS and s.file_size), None)
+    if elf.arch and index:
+        from pydwfl.arch.decoder import decoder_class
+
+        table = elf.slice(index.offset, index.file_size)
+        entries = decoder_class(elf.arch).index_entries(elf.arch, index.type, table, index.address)
+        yield partial(_in_index, entries)
+
+
+def _in_index(entries: list[tuple[int, bool]], addresses: list[int]) -> list[int]:
+    """An entry that describes no frame stands for all the code up to the next, not for one function."""
+    counts = (bisect_right(entries, (address, True)) for address in addresses)
+    return [entries[count - 1][0] if count and entries[count - 1][1] else 0 for count in counts]

@@ -1,0 +1,14 @@
+/* The code that each FDE covers. libdw gives only the extent of a row. */
+#pragma once
+#include "dwfl/cfi_guard.h"
+
+typedef struct {
+    uint64_t start, end;
+} pd_cfi_function;
+
+/* Lists the FDEs of a table loaded at `address`, sorted by start. With `found` null, only counts them. */
+size_t pd_cfi_functions(uint8_t *table, size_t size, pd_cfi_format format, uint64_t address, pd_cfi_function *found);
+
+/* For each address, the start of the function among `sorted` that covers it, or 0. */
+void pd_cfi_starts(const pd_cfi_function *sorted, size_t count, const uint64_t *addresses, size_t address_count,
+                   uint64_t *starts);
