@@ -59,6 +59,8 @@ class Arch(NamedTuple):
     elf_flags: int = 0
     """The bits of e_flags that tell it from another ABI of the same machine and class."""
     libdw_since: tuple[int, int] = (0, 188)
+    int64_alignment: int = 8
+    """Of a 64-bit integer in a struct."""
 
     lr: int | None = None
     """None where a call pushes its return address."""

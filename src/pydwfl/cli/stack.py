@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Iterator
 
 from pydwfl.cli import options
-from pydwfl.cli.console import say
+from pydwfl.cli.console import say, warn
 from pydwfl.errors import UsageError
-from pydwfl.live.core.open import open_core
-from pydwfl.live.process.attach import attach
+from pydwfl.live.core.open import Core, open_core
+from pydwfl.live.process.attach import Process, attach
 from pydwfl.model import Frame, Stack
 from pydwfl.output.destination import destination
 from pydwfl.output.text import printable
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("pid", metavar="PID", type=int, nargs="?", help="a running process")
     parser.add_argument("--core", metavar="FILE", help="a core file, of any supported CPU")
     parser.add_argument("--exe", metavar="FILE", help="the core's program, if it is not where the core says")
+    parser.add_argument("--no-python", dest="python", action="store_false", help="only native frames")
     options.add_unwinder_flags(parser)
 
 
@@ -45,29 +46,41 @@ def run(arguments: argparse.Namespace) -> int:
 def _process_lines(arguments: argparse.Namespace) -> Iterator[str]:
     if arguments.exe:
         raise UsageError("--exe goes with --core; a running process knows its own program")
-    with attach(arguments.pid, **options.unwinder_keywords(arguments)) as process:
-        stacks = process.stacks()
+    with attach(arguments.pid, python=arguments.python, **options.unwinder_keywords(arguments)) as process:
         yield f"Process {process.pid}"
-        yield from _thread_lines(stacks, process.thread_names(), _REMEDY)
+        yield from _thread_lines(process, _REMEDY)
 
 
 def _core_lines(arguments: argparse.Namespace) -> Iterator[str]:
-    with open_core(arguments.core, executable=arguments.exe, **options.unwinder_keywords(arguments)) as core:
+    with open_core(
+        arguments.core,
+        executable=arguments.exe,
+        python=arguments.python,
+        **options.unwinder_keywords(arguments),
+    ) as core:
         if core.missing_bytes:
             say(f"{arguments.core} lacks its last {core.missing_bytes} bytes; check `ulimit -c` and the disk")
         yield f"Process {core.pid}, {core.arch}" + (
             f", dumped on signal {core.signal}" if core.signal else ""
         )
-        yield from _thread_lines(core.stacks(), core.thread_names(), f"{_REMEDY}, or --exe for the program")
+        yield from _thread_lines(core, f"{_REMEDY}, or --exe for the program")
 
 
-def _thread_lines(stacks: dict[int, Stack], names: dict[int, str], remedy: str) -> Iterator[str]:
-    digits = len(f"{max((pc for stack in stacks.values() for pc in stack.pcs), default=0):x}")
-    for tid, stack in stacks.items():
+def _thread_lines(target: Process | Core, remedy: str) -> Iterator[str]:
+    threads, names = target.threads(), target.thread_names()
+    if target.python_problem:
+        warn(f"Python frames are missing: {target.python_problem}")
+    digits = len(f"{max((pc for thread in threads.values() for pc in thread.stack.pcs), default=0):x}")
+    for tid, (stack, running, holds_gil) in threads.items():
         yield ""
-        yield f'Thread {tid} "{names[tid]}"' if tid in names else f"Thread {tid}"
+        name = f' "{names[tid]}"' if tid in names else ""
+        state = ", ".join(["running"] * bool(running) + ["holds the GIL"] * bool(holds_gil))
+        yield f"Thread {tid}{name}" + (f" ({state})" if state else "")
         for number, frame in enumerate(stack.frames):
-            yield f"  #{number:<3} 0x{frame.pc:0{digits}x} {_describe(frame)}"
+            if frame.via == "interpreter":
+                yield f"  #{number:<3} {'':{digits + 2}} {frame.function}:{frame.line}"
+            else:
+                yield f"  #{number:<3} 0x{frame.pc:0{digits}x} {_describe(frame)}"
         yield f"  {_describe_end(stack, remedy)}"
 
 

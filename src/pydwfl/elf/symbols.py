@@ -42,7 +42,10 @@ class SymbolTable(NamedTuple):
 
     def value_of(self, name: str) -> int | None:
         """The value of the first symbol of that name. Each call scans the table."""
-        key, names, columns = name.encode() + b"\0", bytes(self.names), self.columns()
+        key, names = name.encode() + b"\0", bytes(self.names)
+        if key not in names:
+            return None
+        columns = self.columns()
         entries = zip(columns.name, columns.value, strict=True)
         return next((value for offset, value in entries if names.startswith(key, offset)), None)
 

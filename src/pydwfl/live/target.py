@@ -1,12 +1,27 @@
 """What a running process and a core file have in common."""
 
-from typing import Self, Unpack
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple, Self, Unpack
 
 from pydwfl.errors import UsageError
 from pydwfl.locks import Lock
 from pydwfl.model import Stack
 from pydwfl.unwind.unwinder import Unwinder, UnwinderOptions
 from pydwfl.unwind.walker import Walker
+
+if TYPE_CHECKING:
+    from pydwfl.live.cpython.interpreter import Interpreter
+    from pydwfl.native.cpython import Chain
+
+
+class Thread(NamedTuple):
+    """A thread at one moment."""
+
+    stack: Stack
+    running: bool | None
+    """Whether it was on a CPU or waiting for one. A core does not tell."""
+    holds_gil: bool | None
+    """None unless a Python was read."""
 
 
 def no_stack() -> Stack:
@@ -24,10 +39,17 @@ class _TargetUnwinder(Unwinder):
 class Target:
     """A process, running or dumped, whose threads are unwound. Calls from several threads are serialised."""
 
-    def __init__(self, **options: Unpack[UnwinderOptions]) -> None:
+    def __init__(self, python: bool, **options: Unpack[UnwinderOptions]) -> None:
         self._unwinder = _TargetUnwinder(**options)
         self._lock = Lock(self)
         self._is_closed = False
+        self._python: Interpreter | None = None
+        if python:
+            from pydwfl.live.cpython import interpreter
+
+            self._python = interpreter.Interpreter(self._unwinder.walker.finder)
+        self.python_problem: str | None = None
+        """Why the latest stacks lack Python frames that they should have."""
 
     def __enter__(self) -> Self:
         return self
@@ -39,7 +61,23 @@ class Target:
         """Stacks that were already taken stay usable."""
         with self._lock:
             self._is_closed = True
+            self._python = None
             self._unwinder.close()
+
+    def threads(self) -> dict[int, Thread]:
+        raise NotImplementedError
+
+    def stacks(self) -> dict[int, Stack]:
+        """The stack of each of `threads()`."""
+        return {tid: thread.stack for tid, thread in self.threads().items()}
+
+    def _with_python(self, threads: dict[int, Thread], chains: "Mapping[int, Chain]") -> dict[int, Thread]:
+        if self._python:
+            self.python_problem = self._python.problem(chains)
+            for tid, chain in chains.items():
+                stack, running, _ = threads[tid]
+                threads[tid] = Thread(self._python.merge(stack, chain), running, chain.holds_gil)
+        return threads
 
     def _require_open(self) -> None:
         if self._is_closed:

@@ -27,6 +27,7 @@ CSKY = Arch(
     elf_flags=0x2000_0000,
     address_size=4,
     word_size=4,
+    int64_alignment=4,
     register_names=numbered("r", range(32)) | {"lr": _LR},
     sp=_SP,
     result=0,

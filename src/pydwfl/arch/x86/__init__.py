@@ -120,6 +120,7 @@ I386 = Arch(
     elf_machine=3,
     address_size=4,
     word_size=4,
+    int64_alignment=4,
     register_names={name: n for n, name in enumerate(_NAMES_32)},
     sp=_ESP,
     result=0,

@@ -40,7 +40,7 @@ class SearchPath:
         self.root_is_a_copy = self.root is not HOST and not _is_live_root(self.root.place(""))
         paths = checked_paths("search", search or ())
         self.searches = [SearchIndex(_open_tree("--search", path)) for path in paths]
-        self._uses_debuginfod = debuginfod
+        self.uses_debuginfod = debuginfod
 
         cache = _open_tree("--buildid-dir", buildid_dir) if buildid_dir else None
         if cache is None or isinstance(cache, Folder):
@@ -82,7 +82,7 @@ class SearchPath:
 
     def served(self, build_id: str, kind: "Kind") -> Candidates:
         """From debuginfod. Taking the next candidate may start a download."""
-        if not self._uses_debuginfod:
+        if not self.uses_debuginfod:
             return
         client = self._debuginfod
         for spelling in _spellings(build_id):

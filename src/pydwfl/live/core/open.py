@@ -1,7 +1,7 @@
 """The stacks in a core file."""
 
 import os
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from pydwfl.binaries.files.finder import Path
 from pydwfl.binaries.jit.functions import JitFunctions
@@ -9,16 +9,20 @@ from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.errors import checked_path, optional_path
 from pydwfl.live.core.file import CoreFile
 from pydwfl.live.core.maps import CoreMap
-from pydwfl.live.target import Target, no_stack
-from pydwfl.model import Stack
+from pydwfl.live.target import Target, Thread, no_stack
 from pydwfl.unwind.unwinder import UnwinderOptions
+
+if TYPE_CHECKING:
+    from pydwfl.native.cpython import Reader
 
 
 class Core(Target):
     """A dumped process, as `open_core` gives it."""
 
-    def __init__(self, path: Path, executable: Path | None, **options: Unpack[UnwinderOptions]) -> None:
-        super().__init__(**options)
+    def __init__(
+        self, path: Path, executable: Path | None, python: bool = False, **options: Unpack[UnwinderOptions]
+    ) -> None:
+        super().__init__(python, **options)
         path, executable = checked_path("the core", path), optional_path("executable", executable)
         self._file = file = CoreFile(path)
         self.pid = file.pid or min(file.threads)
@@ -27,6 +31,9 @@ class Core(Target):
             self.pid, JitSearchPath(finder.search_path.root, os.path.dirname(os.path.abspath(path)))
         )
         self._space = CoreMap(file, finder, executable, generated).space
+        if self._python:
+            image = memoryview(file.elf.data)
+            self._python.dump = [(s.address, image[s.offset : s.offset + s.file_size]) for s in file.segments]
         self.arch = file.arch.name
         self.signal = file.signal or None
         """The signal that ended the process, as its own CPU numbers them."""
@@ -38,25 +45,36 @@ class Core(Target):
             super().close()
             vars(self).pop("_file", None)  # unmaps it
 
-    def stacks(self) -> dict[int, Stack]:
-        """Every thread's stack, by thread id. The thread that took the signal comes first."""
+    def threads(self) -> dict[int, Thread]:
+        """Every thread, by its id. The thread that took the signal comes first."""
         with self._lock:
             self._require_open()
-            return {
-                tid: self._unwinder.unwind(self._space, registers, self._file) if registers else no_stack()
-                for tid, registers in self._file.threads.items()
-            }
+            threads = {}
+            for tid, registers in self._file.threads.items():
+                stack = self._unwinder.unwind(self._space, registers, self._file) if registers else no_stack()
+                threads[tid] = Thread(stack, None, None)
+            reader = self._python_reader()
+            return self._with_python(
+                threads, {tid: reader.copy_chain(tid) for tid in threads} if reader else {}
+            )
 
     def thread_names(self) -> dict[int, str]:
-        """A core records only the process's name, so every thread has that."""
+        """A core records only the process's name, so every thread has that, unless Python gave it one."""
         with self._lock:
             self._require_open()
-            return dict.fromkeys(self._file.threads, self._file.name)
+            names = dict.fromkeys(self._file.threads, self._file.name)
+            return names | self._python.thread_names() if self._python and self._python_reader() else names
+
+    def _python_reader(self) -> "Reader | None":
+        tids = {tid: tid for tid in self._file.threads}
+        return self._python.begin(self._space, self._file.arch, 0, tids) if self._python else None
 
 
-def open_core(path: Path, *, executable: Path | None = None, **options: Unpack[UnwinderOptions]) -> Core:
+def open_core(
+    path: Path, *, executable: Path | None = None, python: bool = False, **options: Unpack[UnwinderOptions]
+) -> Core:
     """Opens a core file of any supported CPU. The other keywords are those of `Unwinder`.
 
-    `executable` is the program's file, for when it is not where the core says.
+    `executable` is the program's file, for when it is not where the core says. `python` adds Python frames.
     """
-    return Core(path, executable, **options)
+    return Core(path, executable, python, **options)

@@ -1,9 +1,9 @@
 """The stacks of a running process."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from pydwfl.errors import InputError, UsageError
 from pydwfl.libdw.attachment import checked_tid
@@ -12,11 +12,14 @@ from pydwfl.live.process.maps import ProcessMap, foreign_root
 from pydwfl.live.process.permission import Privileges
 from pydwfl.live.process.procfs import ProcessFolder
 from pydwfl.live.process.tracer import Extras, ThreadCopy, Tracer
-from pydwfl.live.target import Target, no_stack
+from pydwfl.live.target import Target, Thread, no_stack
 from pydwfl.model import Stack, decode_text
 from pydwfl.native.ptrace import STACK_BYTES
 from pydwfl.unwind.space import AddressSpace
 from pydwfl.unwind.unwinder import UnwinderOptions
+
+if TYPE_CHECKING:
+    from pydwfl.native.cpython import Reader
 
 _MOST_TRIES = 4
 _EXTRA_BYTES = 16 << 20
@@ -25,7 +28,7 @@ _EXTRA_BYTES = 16 << 20
 class Process(Target):
     """A running process, as `attach` gives it. Between calls it is neither stopped nor traced."""
 
-    def __init__(self, pid: int, **options: Unpack[UnwinderOptions]) -> None:
+    def __init__(self, pid: int, python: bool = False, **options: Unpack[UnwinderOptions]) -> None:
         self._folder = ProcessFolder(checked_tid("the process id", pid))
         self.pid = self._folder.pid
         if self.pid == os.getpid():
@@ -37,7 +40,7 @@ class Process(Target):
                 raise InputError(f"{pid} is a kernel thread, which has no user stack; see /proc/{pid}/stack")
             root = foreign_root(self._folder.living_thread())
             options["symfs"] = options.get("symfs") or root
-            super().__init__(**options)
+            super().__init__(python, **options)
             self._map = ProcessMap(self._folder, root, self._unwinder.walker.finder)
 
     def close(self) -> None:
@@ -45,13 +48,13 @@ class Process(Target):
             super().close()
             self._folder.close()
 
-    def stacks(self) -> dict[int, Stack]:
-        """Every thread's stack at this moment, by thread id."""
+    def threads(self) -> dict[int, Thread]:
+        """Every thread at this moment, by its id."""
         with self._lock, self._explaining_errors():
             self._require_open()
             for _ in range(_MOST_TRIES):
-                if stacks := self._sample():
-                    return stacks
+                if threads := self._sample():
+                    return threads
                 self._folder.living_thread()
             raise InputError(f"the threads of process {self.pid} end before they can be stopped; try again")
 
@@ -59,14 +62,24 @@ class Process(Target):
         """The names of the threads that it has at this moment."""
         with self._lock, self._explaining_errors():
             self._require_open()
-            names = {tid: self._folder.read(tid, "comm") for tid in self._folder.thread_ids()}
-            return {tid: decode_text(name[:-1]) for tid, name in names.items() if name}
+            comms = {tid: self._folder.read(tid, "comm") for tid in self._folder.thread_ids()}
+            names = {tid: decode_text(comm[:-1]) for tid, comm in comms.items() if comm}
+            return (
+                names | self._python.thread_names() if self._python and self._python_reader(names) else names
+            )
 
-    def _sample(self) -> dict[int, Stack]:
+    def _python_reader(self, tids: Iterable[int]) -> "Reader | None":
+        if not (self._python and tids):
+            return None
+        own_tids = {tid: self._folder.own_tid(tid) for tid in tids}
+        return self._python.begin(self._map.space, self._map.arch, self._folder.living_thread(), own_tids)
+
+    def _sample(self) -> dict[int, Thread]:
         """A thread whose walk leaves the copy, being deep or on a signal stack, is copied again with more."""
         stacks: dict[int, Stack] = {}
         pending = {tid: self._extras.get(tid, ()) for tid in self._folder.thread_ids()}
-        needed = {}
+        running = {tid: self._folder.is_running(tid) for tid in pending}
+        needed, chains = {}, {}
         for _ in range(_MOST_TRIES):
             space, copies = self._snapshot(pending)
             if self._map.generated.catch_up():
@@ -76,6 +89,8 @@ class Process(Target):
                 if copy is None:
                     stacks.setdefault(tid, no_stack())
                     continue
+                if copy.chain:
+                    chains[tid] = copy.chain
                 stacks[tid] = self._unwinder.unwind(space, copy.registers, copy.pieces[0])
                 if stacks[tid].end == "truncated":
                     needed[tid] = extras[tid]
@@ -85,14 +100,14 @@ class Process(Target):
             if not pending:
                 break
         self._extras = needed
-        return stacks
+        return self._with_python({tid: Thread(s, running[tid], None) for tid, s in stacks.items()}, chains)
 
     def _snapshot(self, extras: Extras) -> tuple[AddressSpace, dict[int, ThreadCopy | None]]:
         """The mappings are read while the threads run, so only those there both before and after count."""
         self._map.refresh()
         for _ in range(_MOST_TRIES):
             before, space = self._map.code, self._map.space
-            copies = self._tracer.copy(self._map.arch, extras)
+            copies = self._tracer.copy(self._map.arch, extras, self._python_reader(extras))
             self._map.refresh()
             after = self._map.code
             changed = set() if after is before else before.keys() ^ after.keys()
@@ -122,6 +137,6 @@ class Process(Target):
             raise InputError(f"cannot read /proc/{self.pid}: {error.strerror}") from None
 
 
-def attach(pid: int, **options: Unpack[UnwinderOptions]) -> Process:
-    """Opens a running process for sampling. The keywords are those of `Unwinder`."""
-    return Process(pid, **options)
+def attach(pid: int, *, python: bool = False, **options: Unpack[UnwinderOptions]) -> Process:
+    """Opens a running process for sampling. `python` adds Python frames; see `Unwinder` for the rest."""
+    return Process(pid, python, **options)

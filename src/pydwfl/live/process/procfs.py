@@ -89,6 +89,13 @@ class ProcessFolder:
         """As the process itself knows it, within its namespace."""
         return int(self.status(self.living_thread()).get("NStgid", str(self.pid)).split()[-1])
 
+    def own_tid(self, tid: int) -> int:
+        """As the thread itself knows it, within its namespace."""
+        return int(self.status(tid).get("NSpid", str(tid)).split()[-1])
+
+    def is_running(self, tid: int) -> bool:
+        return self._stat(tid)[:1] == [b"R"]
+
     def status(self, tid: int) -> dict[str, str]:
         return parse_status(self.read(tid, "status"))
 

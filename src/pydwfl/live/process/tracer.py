@@ -4,7 +4,7 @@ import errno
 import math
 import time
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from pydwfl.arch import Arch
 from pydwfl.errors import InputError
@@ -14,6 +14,9 @@ from pydwfl.live.register_set import parse_register_set
 from pydwfl.native.ptrace import STACK_BYTES, CopiedThread, StackLayout, copy_threads
 from pydwfl.unwind.memory import StackCopy
 from pydwfl.unwind.registers import Registers
+
+if TYPE_CHECKING:
+    from pydwfl.native.cpython import Chain, Reader
 
 _SHORT_TIMEOUT, _LONG_TIMEOUT = 0.1, 2.0
 _RETRY_SECONDS, _RETRY_PAUSE = 0.5, 0.001
@@ -25,7 +28,8 @@ Extras: TypeAlias = Mapping[int, Sequence[range]]
 class ThreadCopy:
     """A thread at one moment. As a `Memory`, it notes the last address that it could not read."""
 
-    def __init__(self, registers: Registers, pieces: list[StackCopy]) -> None:
+    def __init__(self, registers: Registers, pieces: list[StackCopy], chain: "Chain | None") -> None:
+        self.chain = chain
         self.registers = registers
         self.pieces = pieces
         """The top of the stack first."""
@@ -44,16 +48,18 @@ class Tracer:
         self._folder = folder
         self._privileges = privileges
 
-    def copy(self, arch: Arch, extras: Extras) -> dict[int, ThreadCopy | None]:
+    def copy(self, arch: Arch, extras: Extras, python: "Reader | None") -> dict[int, ThreadCopy | None]:
         """Threads that have ended are left out. None stands for one whose registers cannot be read."""
         copies: dict[int, ThreadCopy | None] = {}
         timeout, deadline = _SHORT_TIMEOUT, math.inf
         while True:
             failures = {}
-            for tid, outcome in self._trace(arch, extras, timeout).items():
+            for tid, outcome in self._trace(arch, extras, timeout, python).items():
                 if not isinstance(outcome, int):
                     copies[tid] = outcome
-                elif outcome == errno.EINPROGRESS and (blocked := self._copy_blocked(arch, tid, extras[tid])):
+                elif outcome == errno.EINPROGRESS and (
+                    blocked := self._copy_blocked(arch, tid, extras[tid], python)
+                ):
                     copies[tid] = blocked
                 elif self._folder.is_alive(tid):
                     failures[tid] = outcome
@@ -73,12 +79,14 @@ class Tracer:
         reason = self._privileges.explain_denial(self._folder.status(tid))
         return InputError(f"cannot attach to process {self._folder.pid}: {reason}")
 
-    def _trace(self, arch: Arch, extras: Extras, timeout: float) -> dict[int, ThreadCopy | int | None]:
+    def _trace(
+        self, arch: Arch, extras: Extras, timeout: float, python: "Reader | None"
+    ) -> dict[int, ThreadCopy | int | None]:
         """Each thread's copy, or an errno."""
         layout = StackLayout(arch.status_registers.index(arch.sp), arch.word_size, arch.red_zone)
         try:
             outcomes = copy_threads(
-                extras, layout, timeout, from_own_thread=self._privileges.traces_only_descendants
+                extras, layout, timeout, python, from_own_thread=self._privileges.traces_only_descendants
             )
         except OSError as error:
             if error.errno is None:  # a signal handler raised it
@@ -91,7 +99,9 @@ class Tracer:
             for tid, outcome in outcomes.items()
         }
 
-    def _copy_blocked(self, arch: Arch, tid: int, extras: Sequence[range]) -> ThreadCopy | None:
+    def _copy_blocked(
+        self, arch: Arch, tid: int, extras: Sequence[range], python: "Reader | None"
+    ) -> ThreadCopy | None:
         """A thread in uninterruptible sleep can neither stop nor move, and /proc has its SP and PC."""
         state = self._folder.read(tid, "syscall")
         if len(state.split()) < 3:
@@ -101,10 +111,15 @@ class Tracer:
             StackCopy(span.start, self._folder.read_memory(tid, span.start, len(span)))
             for span in (range(sp, sp + STACK_BYTES), *extras)
         ]
+        chain = python.copy_chain(tid) if python else None
         has_moved = self._folder.read(tid, "syscall") != state
-        return None if has_moved else ThreadCopy(Registers._of(arch, pc, {arch.sp: sp}), pieces)
+        return None if has_moved else ThreadCopy(Registers._of(arch, pc, {arch.sp: sp}), pieces, chain)
 
 
 def _parsed(arch: Arch, thread: CopiedThread) -> ThreadCopy | None:
     registers = parse_register_set(arch, thread.register_set)
-    return ThreadCopy(registers, [StackCopy(*span) for span in thread.spans]) if registers else None
+    return (
+        ThreadCopy(registers, [StackCopy(*span) for span in thread.spans], thread.chain)
+        if registers
+        else None
+    )

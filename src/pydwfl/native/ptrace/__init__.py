@@ -8,6 +8,7 @@ from pydwfl.native import ffi, lib
 
 if TYPE_CHECKING:
     from pydwfl.native._core import Array, pd_traced_thread
+    from pydwfl.native.cpython import Chain, Reader
 
 STACK_BYTES = 128 * 1024
 """How much of each stack is copied, from SP up."""
@@ -27,10 +28,16 @@ class CopiedThread(NamedTuple):
     register_set: bytes
     spans: list[tuple[int, memoryview]]
     """The address and bytes of each piece of memory, the top of the stack first."""
+    chain: "Chain | None"
 
 
 def copy_threads(
-    extras: Mapping[int, Sequence[range]], layout: StackLayout, timeout: float, *, from_own_thread: bool
+    extras: Mapping[int, Sequence[range]],
+    layout: StackLayout,
+    timeout: float,
+    python: "Reader | None",
+    *,
+    from_own_thread: bool,
 ) -> dict[int, CopiedThread | int]:
     """Each thread's copy or errno, given the addresses to copy besides the top of its stack.
 
@@ -47,22 +54,32 @@ def copy_threads(
         fields = [(r.start, len(r), data) for r, data in zip(ranges, buffers[-1], strict=True)]
         kept_alive.append(spans := ffi.new("pd_copied_span[]", fields))
         thread.tid, thread.spans, thread.span_count = tid, spans, len(spans)
+        if python:
+            thread.chain.tid = python.own_tids[tid]
     if from_own_thread:
         run, groups = lib.pd_trace_from_thread, [(threads + index, 1) for index in range(len(threads))]
     else:
         run, groups = lib.pd_trace_from_process, [(threads, len(threads))]
     for group in groups:
-        if error := run(ffi.new("pd_trace *", (*group, *layout, timeout))):
+        if python:
+            python.native.is_listed = False
+        if error := run(
+            ffi.new("pd_trace *", (*group, *layout, timeout, python.native if python else ffi.NULL))
+        ):
             raise OSError(error, os.strerror(error))
     return {
-        thread.tid: thread.error or _copied(thread, data)
+        thread.tid: thread.error or _copied(thread, data, python)
         for thread, data in zip(threads, buffers, strict=True)
     }
 
 
-def _copied(thread: "pd_traced_thread", buffers: "list[Array[int]]") -> CopiedThread:
+def _copied(thread: "pd_traced_thread", buffers: "list[Array[int]]", python: "Reader | None") -> CopiedThread:
     spans = [
         (thread.spans[index].address, memoryview(ffi.buffer(data, thread.spans[index].size)))
         for index, data in enumerate(buffers)
     ]
-    return CopiedThread(ffi.buffer(thread.registers, thread.register_bytes)[:], spans)
+    return CopiedThread(
+        ffi.buffer(thread.registers, thread.register_bytes)[:],
+        spans,
+        python.chain(thread.chain) if python else None,
+    )

@@ -61,6 +61,10 @@ static int copy_stopped(const pd_trace *trace, pd_traced_thread *thread)
     stack->size = size;
     for (size_t i = 1; i < thread->span_count; i++)
         thread->spans[i].size = read_memory(thread->tid, &thread->spans[i]);
+    if (trace->python) {
+        trace->python->memory.tid = thread->tid;
+        pd_python_copy_chain(trace->python, &thread->chain);
+    }
     return 0;
 }
 

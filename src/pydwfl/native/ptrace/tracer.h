@@ -1,8 +1,6 @@
 /* Stops a process's threads, copies their registers and stacks, and resumes them, in one call. */
 #pragma once
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "cpython/reader.h"
 
 enum { PD_MOST_REGISTER_BYTES = 1024 };
 
@@ -21,6 +19,7 @@ typedef struct {
     int error; /* 0 once copied, ESRCH if it ended, EINPROGRESS if it did not stop in time, or ptrace's */
     size_t register_bytes;
     uint8_t registers[PD_MOST_REGISTER_BYTES]; /* the general register set */
+    pd_python_chain chain;                     /* if the trace has a Python */
 } pd_traced_thread;
 
 typedef struct {
@@ -29,6 +28,7 @@ typedef struct {
     size_t sp_index, word_size; /* where SP is in the register set */
     size_t red_zone;
     double timeout; /* how many seconds the threads have to stop */
+    pd_python *python; /* or null */
 } pd_trace;
 
 /* The tracer is a short-lived task of its own, because only the tracer's end releases a thread that

@@ -1,0 +1,1 @@
+"""Python frames from a CPython interpreter, in a running process or in a core."""
