@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydwfl.errors import UsageError, checked_integer
 from pydwfl.locks import Lock
-from pydwfl.model import Frame, InlinedCall, Location, Sample, Stack, frames_at
+from pydwfl.model import Frame, InlinedCall, Location, NamelessFrame, Sample, Stack, frames_at
 from pydwfl.native.totals import Timeline, Totals
 from pydwfl.tables import Memo, Numbering
 
@@ -217,5 +217,6 @@ def _locations_of(frames: Iterable[Frame]) -> Iterator[Location]:
             calls.append(InlinedCall(f.function, f.symbol, f.file, f.line))
             continue
         place = f.module, f.build_id, f.pc if f.address is None else f.address, f.address
-        yield Location(*place, f.function, f.symbol, f.offset, f.kernel, f.file, f.line, tuple(calls))
+        start = f.start if isinstance(f, NamelessFrame) else None
+        yield Location(*place, f.function, f.symbol, f.offset, f.kernel, f.file, f.line, tuple(calls), start)
         calls = []

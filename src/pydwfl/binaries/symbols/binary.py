@@ -1,18 +1,26 @@
 """One ELF file, opened once and shared by every process that maps it."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 from pydwfl.binaries.symbols.index import SymbolIndex
-from pydwfl.elf.file import PF_X, Elf
+from pydwfl.elf.file import PF_X, PT_NOTE, Elf
 from pydwfl.elf.symbols import SymbolTable, full_table
 from pydwfl.libdw.session import Session
+from pydwfl.tables import cached_property
 
 if TYPE_CHECKING:
+    from pydwfl.elf.pclntab import GoTable
     from pydwfl.native._core import Dwarf_CFI
 
 RelatedFile: TypeAlias = "Callable[[Binary], Binary | None]"
+
+
+def has_go(elf: Elf) -> bool:
+    if elf.sections:
+        return any(map(elf.section, (".go.buildinfo", ".gopclntab", ".note.go.buildid")))
+    notes = next((segment for segment in elf.segments if segment.type == PT_NOTE), None)
+    return bool(notes and elf.slice(notes.offset + 12, 4) == b"Go\0\0")  # the first one's owner
 
 
 class Binary:
@@ -52,7 +60,15 @@ class Binary:
 
     @cached_property
     def symbols(self) -> SymbolIndex:
-        return SymbolIndex(self.elf, self.full_table)
+        return SymbolIndex(self.elf, self.full_table, None if self.full_table else self.go_table)
+
+    @cached_property
+    def go_table(self) -> "GoTable | None":
+        if not has_go(self.elf):
+            return None
+        from pydwfl.elf.pclntab import find_table
+
+        return find_table(self.elf)
 
     @cached_property
     def eh_frame(self) -> "Dwarf_CFI":

@@ -1,7 +1,7 @@
 """Which function holds an address."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydwfl.arch.plt import with_stub_names
 from pydwfl.binaries.symbols.plt import Plt, stub_sections
@@ -11,7 +11,10 @@ from pydwfl.model import LAST_ADDRESS
 from pydwfl.native.symbols.tables import SortedSymbols
 from pydwfl.tables import Numbering
 
-_FIRST_STUB_ID = 1 << 32
+if TYPE_CHECKING:
+    from pydwfl.elf.pclntab import GoTable
+
+_FIRST_UNLISTED_ID = 1 << 32
 
 
 class Symbol(NamedTuple):
@@ -24,13 +27,14 @@ class Symbol(NamedTuple):
 class SymbolIndex:
     """A file's function symbols, sorted by address, and its PLT stubs."""
 
-    def __init__(self, elf: Elf, full_table: SymbolTable | None) -> None:
-        """Without a `full_table`, the file's exports and MiniDebugInfo serve."""
+    def __init__(self, elf: Elf, full_table: SymbolTable | None, go_table: "GoTable | None") -> None:
+        """Without a `full_table`, the file's exports, MiniDebugInfo and Go's table serve."""
         self._elf = elf
         self._tables = [full_table] if full_table else _partial_tables(elf)
         self._sorted = _sort(elf, self._tables)
         self._plt = Plt(self._elf)
-        self._stub_ids = Numbering[Symbol](first=_FIRST_STUB_ID)
+        self._go_table = go_table
+        self._unlisted_ids = Numbering[Symbol](first=_FIRST_UNLISTED_ID)
         self.by_id: dict[int, Symbol | None] = {0: None}
         """The symbol for each id that `ids` has returned."""
 
@@ -47,9 +51,17 @@ class SymbolIndex:
         ids = self._in_tables(addresses)
         for position in self._plt.positions_of_stubs(addresses):
             if stub := self._stub_at(addresses[position]):
-                ids[position] = self._stub_ids[stub]
-                self.by_id[ids[position]] = stub
+                ids[position] = self._id_of_unlisted(stub)
+        if self._go_table:
+            for position, function in enumerate(map(self._go_table.function_at, addresses)):
+                if function:
+                    ids[position] = self._id_of_unlisted(Symbol(function.name, function.start, function.size))
         return ids
+
+    def _id_of_unlisted(self, symbol: Symbol) -> int:
+        number = self._unlisted_ids[symbol]
+        self.by_id[number] = symbol
+        return number
 
     def _in_tables(self, addresses: Sequence[int]) -> list[int]:
         ids = self._sorted.find(addresses)

@@ -12,6 +12,7 @@ from pydwfl.model import Location, SharedLocations
 from pydwfl.tables import Memo
 
 if TYPE_CHECKING:
+    from pydwfl.binaries.symbols.go import GoSourceIndex
     from pydwfl.binaries.symbols.source import SourceIndex
     from pydwfl.binaries.symbols.starts import FunctionStarts
 
@@ -40,7 +41,7 @@ class Namer:
         self.like_perf = like_perf
         self.by_function = by_function
         self._functions = Memo(self.function_name if like_perf else self._unversioned_name)
-        self._sources: dict[Binary, SourceIndex | None] = {}
+        self._sources: dict[Binary, SourceIndex | GoSourceIndex | None] = {}
         self._starts: dict[Binary, FunctionStarts] = {}
 
     def function_name(self, symbol: str) -> str:
@@ -79,10 +80,9 @@ class Namer:
                 function, offset = functions[name], addresses[n] - start if has_numbers else None
             file, line, inlined = index.source(source_keys[n]) if index else (None, None, ())
             file_offset, address = (addresses[n] + distances[n], addresses[n]) if has_numbers else (0, None)
-            row = module, build_id, file_offset, address, function, name, offset, False, file, line, inlined
-            shared.append(
-                tuple.__new__(Location, (*row, starts.get(addresses[n])))
-            )  # a third of the constructor's cost
+            place, source = (module, build_id, file_offset, address), (file, line, inlined)
+            row = *place, function, name, offset, False, *source, starts.get(addresses[n])
+            shared.append(tuple.__new__(Location, row))  # a third of the constructor's cost
         positions = dict(zip(examples, count()))
         return SharedLocations(
             shared,
@@ -102,18 +102,22 @@ class Namer:
     def _unversioned_name(self, symbol: str) -> str:
         return self.function_name(symbol if symbol.endswith("@plt") else symbol.partition("@")[0] or symbol)
 
-    def _source_index(self, binary: Binary, module: str) -> "SourceIndex | None":
+    def _source_index(self, binary: Binary, module: str) -> "SourceIndex | GoSourceIndex | None":
         if binary not in self._sources:
-            from pydwfl.binaries.symbols.dwarf import open_dwarf
-            from pydwfl.binaries.symbols.source import SourceIndex
-
-            dwarf = open_dwarf(binary, module)
-            self._sources[binary] = (
-                SourceIndex(dwarf, self.function_name, inline=self.inline, lines=self.lines)
-                if dwarf
-                else None
-            )
+            self._sources[binary] = self._open_source_index(binary, module)
         return self._sources[binary]
+
+    def _open_source_index(self, binary: Binary, module: str) -> "SourceIndex | GoSourceIndex | None":
+        from pydwfl.binaries.symbols.dwarf import open_dwarf
+        from pydwfl.binaries.symbols.source import SourceIndex
+
+        if dwarf := open_dwarf(binary, module):
+            return SourceIndex(dwarf, self.function_name, inline=self.inline, lines=self.lines)
+        if binary.go_table:
+            from pydwfl.binaries.symbols.go import GoSourceIndex
+
+            return GoSourceIndex(binary.go_table, inline=self.inline, lines=self.lines)
+        return None
 
 
 def _distances_to_file(elf: Elf, addresses: Sequence[int]) -> list[int]:
