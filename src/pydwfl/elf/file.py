@@ -112,6 +112,21 @@ def open_regular_file(path: str) -> int:
     raise FileProblem(path, "not a regular file")
 
 
+FileVersion: TypeAlias = tuple[int, int, int, int]
+"""Changes when a file is replaced or written to."""
+
+
+def file_version(status: os.stat_result) -> FileVersion:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def version_at(path: str) -> FileVersion | None:
+    try:
+        return file_version(os.stat(path))
+    except (OSError, ValueError):
+        return None
+
+
 class Elf:
     """An open ELF file, which holds no descriptor. `data` is the whole file, valid while this lives."""
 
@@ -156,14 +171,20 @@ class Elf:
     @property
     def was_overwritten(self) -> bool:
         """Whether the file was changed in place, and `data` with it. A file that was replaced is not."""
-        if self.status is None:
-            return False
+        if self.status is None or self.handle.was_cut:
+            return self.handle.was_cut
         try:
             then, now = self.status, os.stat(self.name)
         except OSError:
             return False
-        is_changed = (then.st_size, then.st_mtime_ns) != (now.st_size, now.st_mtime_ns)
-        return is_changed and os.path.samestat(then, now)
+        return os.path.samestat(then, now) and file_version(then) != file_version(now)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether opening it again would give the same file, unchanged."""
+        return self.status is None or (
+            version_at(self.name) == file_version(self.status) and not self.handle.was_cut
+        )
 
     def _read_headers(self) -> None:
         ident = self.data[:6]

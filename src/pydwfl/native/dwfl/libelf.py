@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Self
 
 from pydwfl.native import enough_memory, ffi, lib
+from pydwfl.native.mapped import Guard
 
 if TYPE_CHECKING:
     from pydwfl.native._core import Buffer, CData, Elf
@@ -14,6 +15,7 @@ class ElfHandle:
     """Owns one reference to an `Elf *` and the memory that it borrows. False if libelf refused the file."""
 
     def __init__(self, native: Elf, backing: CData | None = None) -> None:
+        self._guard: Guard | None = None  # the first to go
         self.native = ffi.gc(native, lib.elf_end)
         self._backing = [backing]
         size = ffi.new("size_t *")
@@ -29,6 +31,7 @@ class ElfHandle:
         """Maps a private copy of the file. The descriptor may be closed afterwards."""
         handle = cls(lib.elf_begin(fd, lib.ELF_C_READ_MMAP_PRIVATE, ffi.NULL))
         lib.elf_cntl(handle.native, lib.ELF_C_FDDONE)
+        handle.guard()
         return handle
 
     @classmethod
@@ -41,6 +44,15 @@ class ElfHandle:
         """Without a copy. Only a file that is never given to libdw may be `read_only`."""
         borrowed = ffi.from_buffer(memory, require_writable=not read_only)
         return cls(lib.elf_memory(borrowed, len(memory)), borrowed)
+
+    def guard(self) -> None:
+        """For a mapping of a file that someone may truncate."""
+        self._guard = Guard(self.pointer, len(self.data))
+
+    @property
+    def was_cut(self) -> bool:
+        """Whether zeros were read in place of what the file has lost."""
+        return self._guard is not None and self._guard.was_cut
 
     def substitute(self, number: int, contents: bytes | bytearray) -> bool:
         """Gives a section of plain bytes other contents. Returns False if there is no such section."""

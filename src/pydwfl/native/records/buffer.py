@@ -3,6 +3,7 @@
 import os
 
 from pydwfl.native import ffi, lib
+from pydwfl.native.mapped import Guard
 
 
 class Buffer:
@@ -11,6 +12,7 @@ class Buffer:
         native = ffi.new("pd_buffer *")
         if not lib.pd_buffer_map(native, descriptor, size):
             raise OSError(ffi.errno, os.strerror(ffi.errno))
+        self._guard = Guard(native.data, size)
         self.native = ffi.gc(native, lib.pd_buffer_unmap)
         self.size = size
 
@@ -20,6 +22,11 @@ class Buffer:
 
     def write(self, start: int, data: bytes | memoryview) -> None:
         ffi.memmove(self.native.data + start, data, len(data))
+
+    @property
+    def was_cut(self) -> bool:
+        """Whether zeros were read in place of what the file has lost."""
+        return self._guard.was_cut
 
     @property
     def is_in_use(self) -> bool:
@@ -37,4 +44,5 @@ class Buffer:
         lib.pd_buffer_trim(self.native)
 
     def close(self) -> None:
+        self._guard.end()
         ffi.release(self.native)

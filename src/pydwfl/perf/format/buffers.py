@@ -11,6 +11,7 @@ Piece: TypeAlias = bytes | memoryview
 _MEMORY_BLOCK_SIZE = 2 << 20
 _MOST_MEMORY_BLOCKS = 20
 _DISK_BLOCK_SIZE = 64 << 20
+_TAIL_SIZE = 4096
 
 
 class TemporaryFile:
@@ -36,11 +37,17 @@ class TemporaryFile:
         return UnusableError(f"needs a temporary file ({error.strerror}); set TMPDIR to a folder with room")
 
 
+def _tail(file: Buffer) -> bytes:
+    size = min(file.size, _TAIL_SIZE)
+    return file.read(file.size - size, size)
+
+
 class Buffers:
     """Owns every buffer of a stream, and keeps little of them resident."""
 
     def __init__(self) -> None:
         self._files: list[Buffer] = []
+        self._tails: list[bytes] = []
         self._memory_blocks: list[Buffer] = []
         self._disk_blocks: list[Buffer] = []
         self._block: Buffer | None = None
@@ -50,7 +57,15 @@ class Buffers:
     def map_file(self, file: BinaryIO) -> Buffer:
         """Maps all of a file that is not empty."""
         self._files.append(Buffer(os.fstat(file.fileno()).st_size, file.fileno()))
+        self._tails.append(_tail(self._files[-1]))
         return self._files[-1]
+
+    def files_are_intact(self) -> bool:
+        """A file may grow, since perf may still be at work. If its end changed, it was cut or overwritten."""
+        return all(
+            _tail(file) == tail and not file.was_cut
+            for file, tail in zip(self._files, self._tails, strict=False)
+        )
 
     def spool(self, *pieces: Piece) -> tuple[Buffer, int, int]:
         """Stores the pieces, at most 2 MB in all, end to end. Returns their buffer, start and end."""

@@ -36,6 +36,8 @@ class Mmap(NamedTuple):
     device: int = 0
     inode: int = 0
     """Zero if the record has none, as when a build id takes its place."""
+    generation: int = 0
+    """Tells apart the files that have had one inode. Zero if unknown."""
 
 
 class Comm(NamedTuple):
@@ -90,16 +92,15 @@ def _mmap2(
     record: bytes, misc: int, pid: int, tid: int, start: int, size: int, offset: int, *node: int
 ) -> Mmap:
     path = os.fsdecode(before_nul(record, 72))
-    (major, minor, inode), id_ = node, b""
+    (major, minor, inode, generation), id_ = node, b""
     if misc & MISC_MMAP_BUILD_ID:
-        major, minor, inode, id_ = 0, 0, 0, record[44:64][: record[40]]
+        major, minor, inode, generation, id_ = 0, 0, 0, 0, record[44:64][: record[40]]
     build_id = id_.hex() if any(id_) else None
     device = os.makedev(major & 0xFFF, minor & 0xF_FFFF)
     kernel = misc & MISC_CPUMODE_MASK == MISC_KERNEL
     # `misc` tells code from data. `prot` does not, since `perf inject --jit` puts a file mode there.
-    return Mmap(
-        pid, tid, start, size, offset, path, build_id, not misc & MISC_MMAP_DATA, kernel, device, inode
-    )
+    is_code = not misc & MISC_MMAP_DATA
+    return Mmap(pid, tid, start, size, offset, path, build_id, is_code, kernel, device, inode, generation)
 
 
 def _comm(record: bytes, misc: int, pid: int, tid: int) -> Comm:
@@ -118,7 +119,7 @@ def _kernel_symbol(record: bytes, _misc: int, address: int, size: int, flags: in
 # For each type: the fixed fields after the header, and what builds the result from them.
 _FORMATS: dict[int, tuple[str, Callable[..., SideBand]]] = {
     RecordType.MMAP: ("iiQQQ", _mmap),
-    RecordType.MMAP2: ("iiQQQIIQ16x", _mmap2),
+    RecordType.MMAP2: ("iiQQQIIQQ8x", _mmap2),
     RecordType.COMM: ("ii", _comm),
     RecordType.FORK: ("iiii", _fork),
     RecordType.EXIT: ("i4xi4x", lambda _record, _misc, pid, tid: Exit(pid, tid)),

@@ -84,12 +84,6 @@ class InputFile:
     def is_mappable(self) -> bool:
         return self._is_whole_file and not self.wrappers
 
-    def check_size(self) -> None:
-        """Touching a mapped page that its file no longer has is fatal, so stop while there is time."""
-        is_open = self.is_mappable and not self._file.closed
-        if is_open and os.fstat(self._file.fileno()).st_size < (self.size or 0):
-            raise UnusableError("shrank while it was being read; try again once nothing writes to it")
-
     def pieces(self) -> Iterator[Piece]:
         """All the bytes as they arrive, at most PIECE_SIZE at a time. A piece is valid until the next."""
         return self._pieces

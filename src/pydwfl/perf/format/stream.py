@@ -61,9 +61,19 @@ class RecordStream:
         self._untrimmed_bytes += _STEP_BYTES - self.queue.progress.allowance
         self.queue.progress.allowance = _STEP_BYTES
         self._trim_if_due()
-        with self._input_errors():
-            self._input.check_size()
-            return self.queue.has_ready_record() or self._scan_ahead()
+        try:
+            with self._input_errors():
+                return self.queue.has_ready_record() or self._scan_ahead()
+        finally:
+            self.require_intact()
+
+    def require_intact(self) -> None:
+        """Call this before passing on what was made from the records."""
+        if not self._buffers.files_are_intact():
+            raise InputError(
+                f"{self.name} shrank or was overwritten while it was being read; "
+                "try again once nothing writes to it"
+            )
 
     def close(self) -> None:
         self._is_closed = True
