@@ -15,6 +15,7 @@ from pydwfl.native.dwfl.libelf import ElfHandle
 ET_EXEC, ET_DYN, ET_CORE = 2, 3, 4
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
 MAGIC = b"\x7fELF"
+NOT_ELF = "not an ELF file"
 PF_X, PF_W = 1, 2
 SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 0x2, 0x4, 0x800
 SHT_NOTE, SHT_NOBITS = 7, 8
@@ -150,7 +151,7 @@ class Elf:
             status = os.fstat(fd)
             # The size comes first: files in /proc have none, and reading some of them has effects.
             if status.st_size < _SMALLEST_HEADER or os.pread(fd, len(MAGIC), 0) != MAGIC:
-                raise FileProblem(path, "not an ELF file")
+                raise FileProblem(path, NOT_ELF)
             elf = cls(ElfHandle.of_descriptor(fd), path)
             elf.status = status
         except OSError as error:
@@ -179,17 +180,11 @@ class Elf:
             return False
         return os.path.samestat(then, now) and file_version(then) != file_version(now)
 
-    @property
-    def is_current(self) -> bool:
-        """Whether opening it again would give the same file, unchanged."""
-        return self.status is None or (
-            version_at(self.name) == file_version(self.status) and not self.handle.was_cut
-        )
 
     def _read_headers(self) -> None:
         ident = self.data[:6]
         if len(ident) < 6 or ident[:4] != MAGIC or ident[4] not in (1, 2) or ident[5] not in (1, 2):
-            raise FileProblem(self.name, "not an ELF file")
+            raise FileProblem(self.name, NOT_ELF)
         self.address_size: int = 4 * ident[4]
         self.byte_order: ByteOrder = "little" if ident[5] == 1 else "big"
         self.type, self.machine, self.entry, table, self._section_table, self.flags, count, *self._counts = (

@@ -15,6 +15,9 @@ from pydwfl.elf.file import (
     Section,
     same_build_id,
 )
+from pydwfl.native.unwind.space import MappedRange
+
+_SMALLEST_PAGE, _LARGEST_PAGE = 1 << 12, 1 << 16
 
 
 def mismatch(elf: Elf, build_id: str | None, arches: Sequence[Arch] = ()) -> str | None:
@@ -26,6 +29,28 @@ def mismatch(elf: Elf, build_id: str | None, arches: Sequence[Arch] = ()) -> str
         return f"built for {elf.byte_order + '-endian ' if is_namesake else ''}{elf.arch.name}"
     if build_id and not (elf.build_id and same_build_id(elf.build_id, build_id)):
         return f"build id {elf.build_id[:64]}" if elf.build_id else "no build id"
+    return None
+
+
+def misfit(elf: Elf, mapping: MappedRange | None, file_start: int = 0) -> str | None:
+    """Why mapping this file's code cannot have given `mapping`, whose offset counts `file_start` more bytes.
+
+    A build id does not settle that: patchelf and its like move the code within a file, and keep the id.
+    """
+    if mapping is None:
+        return None
+    start, size = mapping.offset - file_start, mapping.end - mapping.start
+    code = [s for s in elf.loads if s.flags & PF_X and start - s.file_size < s.offset < start + size]
+    if not code:
+        return f"it has no code at offset {start:#x}"
+    if elf.type == ET_EXEC and all(s.address - s.offset != mapping.start - start for s in code):
+        return f"its code at offset {start:#x} does not run at {mapping.start:#x}, as if patched"
+    # A loader first maps the whole file from its start. And only a kernel's mappings are whole pages.
+    if start <= elf.loads[0].offset or (start | size) % _SMALLEST_PAGE:
+        return None
+    page = min(max(code[0].alignment, _SMALLEST_PAGE), _LARGEST_PAGE)
+    if code[0].offset - start >= page or start + size - code[-1].offset - code[-1].file_size >= page:
+        return f"its code does not fill the {size:#x} bytes mapped from offset {start:#x}, as if patched"
     return None
 
 

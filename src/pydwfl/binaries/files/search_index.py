@@ -10,10 +10,16 @@ from pydwfl.elf.file import FileProblem, build_id_key
 
 
 class SearchIndex:
-    """The tree is listed once, when first needed; its files are opened only if no name leads to the id."""
+    """The tree is listed when first needed; its files are opened only if no name leads to the id."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
+
+    def refresh(self) -> None:
+        """Has the tree listed again, if it has changed."""
+        if self.tree.has_other_paths():
+            vars(self).pop("_by_name", None)
+            vars(self).pop("_by_build_id", None)
 
     def named(self, name: str) -> list[TreeFile]:
         return self._by_name.get(name, [])

@@ -13,7 +13,7 @@ from typing import IO, cast
 
 from pydwfl.binaries.files.trees import HOST, Tree
 from pydwfl.compression import decompressed, expansion_limit
-from pydwfl.elf.file import MAGIC, Elf, FileProblem
+from pydwfl.elf.file import MAGIC, NOT_ELF, Elf, FileProblem
 from pydwfl.errors import InputError
 
 _MOST_MEMBERS = 1_000_000
@@ -47,7 +47,7 @@ class Archive(Tree):
     def open_elf(self, path: str) -> Elf:
         member = self._member(path)
         if member[: len(MAGIC)] != MAGIC:
-            raise FileProblem(self.place(path), "not an ELF file")
+            raise FileProblem(self.place(path), NOT_ELF)
         return Elf.from_memory(member, self.place(self.resolve(path)))
 
     def _link_target(self, path: str) -> str | None:

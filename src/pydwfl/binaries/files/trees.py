@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from io import BufferedReader
 from typing import NamedTuple
 
-from pydwfl.elf.file import Elf, FileProblem, open_regular_file
+from pydwfl.elf.file import Elf, FileProblem, FileVersion, open_regular_file, version_at
 
 _LONGEST_PATH = 4096
 _MOST_LINKS = 40
@@ -35,6 +35,14 @@ class Tree(ABC):
     def _link_target(self, path: str) -> str | None:
         """The target of a symbolic link; None for any other file."""
 
+    def version(self, path: str) -> FileVersion | None:
+        """None if there is no such file, or if the tree cannot change."""
+        return None
+
+    def has_other_paths(self) -> bool:
+        """Whether a file may have come or gone since `paths` was called."""
+        return False
+
     def resolve(self, path: str) -> str:
         """The path without links or dots, as a process would see it whose root is this tree."""
         if len(path) > _LONGEST_PATH:
@@ -61,6 +69,7 @@ class Folder(Tree):
         self._name = root.rstrip("/")
         # Links in the root itself are left to the kernel: only it can follow /proc/PID/root.
         self._root = self._name if root.startswith("/") else os.path.join(os.getcwd(), self._name)
+        self._listed: dict[str, FileVersion | None] = {}
 
     def place(self, path: str) -> str:
         return f"{self._name}/{path.lstrip('/')}"
@@ -69,18 +78,29 @@ class Folder(Tree):
         return self._root + self.resolve(path)
 
     def paths(self) -> Iterator[str]:
-        pending = [""]
+        pending, self._listed = [""], {}
         while pending:
             folder = pending.pop()
             if folder in _KERNEL_FOLDERS and os.path.ismount(self._root + folder):
                 continue
+            path = f"{self._root}{folder}/"
+            self._listed[path] = version_at(path)
             try:
-                with os.scandir(f"{self._root}{folder}/") as entries:
+                with os.scandir(path) as entries:
                     listing = sorted((e.name, e.is_dir(follow_symlinks=False)) for e in entries)
             except OSError:
                 continue
             pending += (f"{folder}/{name}" for name, is_folder in listing if is_folder)
             yield from (f"{folder}/{name}" for name, is_folder in listing if not is_folder)
+
+    def has_other_paths(self) -> bool:
+        return any(version_at(folder) != version for folder, version in self._listed.items())
+
+    def version(self, path: str) -> FileVersion | None:
+        try:
+            return version_at(self.host_path(path))
+        except FileProblem:
+            return None
 
     def open(self, path: str) -> BufferedReader:
         return open(open_regular_file(self.host_path(path)), "rb")
@@ -135,6 +155,9 @@ class TreeFile(NamedTuple):
         except FileProblem:
             return False
         return True
+
+    def version(self) -> FileVersion | None:
+        return self.tree.version(self.path)
 
     def open(self) -> BufferedReader:
         return self.tree.open(self.path)
