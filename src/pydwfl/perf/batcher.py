@@ -47,6 +47,7 @@ class Batcher:
         while True:
             request = run()
             if request == LoopRequest.TAKE_BATCH:
+                self._stream.require_intact()
                 yield from take_batch()
             elif request == LoopRequest.TAKE_RECORD:
                 self.system.apply(records.decode(loop.record_bytes(), self._stream.byte_order))
@@ -66,8 +67,11 @@ class Batcher:
                     yield from take_batch()
                 if self.on_progress:
                     self.on_progress(self._stream.position)
+                if self.walker.checks.allows_more and self.walker.drop_overwritten():
+                    loop.invalidate_all_tasks()
                 if not self._stream.advance():
                     break
+        self.walker.drop_overwritten()
         if native.row_count:
             yield from take_batch()
 

@@ -37,7 +37,8 @@ class Tasks:
     def map(self, record: Mmap) -> None:
         mappings = self.mappings(record.pid)
         self._host.note(record)
-        request = FileRequest(record.path, record.build_id or self._build_id(record), inode=record.inode)
+        build_id = record.build_id or self._build_id(record)
+        request = FileRequest(record.path, build_id, None, record.inode, record.generation)
         if is_jitdump(record.path) or is_anonymous(request):
             mappings.generated = mappings.generated or self._first_functions(record.pid)
             if is_jitdump(record.path):

@@ -1,7 +1,7 @@
 """Modules: what a mapping holds, and so how its frames are stepped from and named."""
 
 from pydwfl.arch import KERNEL_PAGES, Arch
-from pydwfl.binaries.files.finder import FileRequest, Lookup
+from pydwfl.binaries.files.lookup import IN_ZIP, MEMFD, FileRequest, Lookup
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.elf.file import ET_EXEC, PF_X, SHF_EXECINSTR
@@ -12,7 +12,7 @@ from pydwfl.native.unwind.space import MappedRange
 from pydwfl.unwind.steps import go
 from pydwfl.unwind.steps.code_point import CodePoint
 
-_ANONYMOUS = ("//anon", "[", "/dev/zero", "/anon_hugepage", "/SYSV", "/memfd:")
+_ANONYMOUS = ("//anon", "[", "/dev/zero", "/anon_hugepage", "/SYSV", MEMFD)
 
 
 def is_anonymous(file_request: FileRequest) -> bool:
@@ -41,17 +41,22 @@ class CodeModule:
         self.name = path_text(file_request.path) if file_request else None
         self.is_kernel_page = file_request is not None and file_request.path in KERNEL_PAGES
         self.native = new_module(end)
+        self.overwritten: str | None = None
+        """The name of a file that this module rests on, once that is known to have changed in place."""
 
     @property
     def stacks_cut(self) -> int:
         """How many stacks have stopped here for want of this module's file or CFI."""
         return self.native.stacks_cut
 
-    def bias(self, mapping: MappedRange) -> int | None:
-        """Run-time address minus this module's address; None if the mapping holds none of its code."""
+    def bias(self, mapping: MappedRange) -> int:
+        """Run-time address minus this module's address."""
         return 0
 
     def locate(self, addresses: list[int]) -> SharedLocations:
+        return self.unnamed(addresses)
+
+    def unnamed(self, addresses: list[int]) -> SharedLocations:
         build_id = self.file_request.build_id if self.file_request else None
         return SharedLocations([Location(self.name, build_id, 0)], [0], [0] * len(addresses))
 
@@ -87,7 +92,8 @@ class FileModule(CodeModule):
         self._debug_frame_holder: Binary | None = None
         self._arch = arch
         self._namer = namer
-        self._path = path_text(file_request.path)
+        member = lookup.source.member if lookup.source and IN_ZIP not in file_request.path else ""
+        self.name = self._path = path_text(file_request.path) + (member and IN_ZIP + member)
         self.has_go = go.is_in(binary.elf)
         self._sought_debug_frame = False
         self.needs_newer_libdw = arch is not None and too_old_for(arch) is not None
@@ -101,8 +107,10 @@ class FileModule(CodeModule):
             self.native.entry_size = _freestanding_entry_size(binary, self.native.entry)
             self._lend_code()
 
-    def bias(self, mapping: MappedRange) -> int | None:
-        return self.binary.load_bias(mapping.start, mapping.end, 0 if self.is_kernel_page else mapping.offset)
+    def bias(self, mapping: MappedRange) -> int:
+        bias = self.binary.load_bias(mapping.start, mapping.end, mapping.offset - self.lookup.offset)
+        assert bias is not None  # the finder has checked that the mapping fits
+        return bias
 
     def locate(self, addresses: list[int]) -> SharedLocations:
         return self._namer.locate_in_bulk(self.binary, self._path, addresses)

@@ -17,11 +17,12 @@ Locate: TypeAlias = Callable[[list[int]], list[Location]]
 class Sites(SiteTable):
     """C's table of sites, with their modules and their names."""
 
-    def __init__(self, locate_kernel: Locate | None = None) -> None:
+    def __init__(self, locate_kernel: Locate | None, is_intact: Callable[[CodeModule], bool]) -> None:
         super().__init__()
         unmapped = CodeModule(None)
         self.modules: list[CodeModule] = [unmapped, unmapped]  # PD_MODULE_UNMAPPED, PD_MODULE_KERNEL
         self._locate_kernel = locate_kernel
+        self._is_intact = is_intact
         self.shared: list[Location] = []
         """One Location for all the sites whose names differ only in their address."""
         self.anchors = array("Q")
@@ -50,7 +51,7 @@ class Sites(SiteTable):
             if module == KERNEL_MODULE and self._locate_kernel:
                 located = _in_kernel(self._locate_kernel, numbers, addresses, kinds)
             else:
-                located = self.modules[module].locate(list(map(addresses.__getitem__, numbers)))
+                located = self._locate(self.modules[module], list(map(addresses.__getitem__, numbers)))
             first = len(self.shared)
             for number, position in zip(numbers, located.positions, strict=True):
                 positions[number] = first + position
@@ -59,6 +60,11 @@ class Sites(SiteTable):
         self.addresses.fromlist(addresses)
         self.kinds.fromlist(kinds)
         self.positions.fromlist(positions)
+
+    def _locate(self, module: CodeModule, addresses: list[int]) -> SharedLocations:
+        """A file that was overwritten, before or meanwhile, would give another build's names."""
+        located = module.locate(addresses) if self._is_intact(module) else None
+        return located if located and self._is_intact(module) else module.unnamed(addresses)
 
     def frames(self, numbers: Iterable[int], pcs: Iterable[int], vias: Iterable[int]) -> list[Frame]:
         """The frames of a stack whose sites have been named."""

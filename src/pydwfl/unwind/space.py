@@ -7,6 +7,7 @@ from typing import Self, TypeAlias
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import FileRequest
 from pydwfl.binaries.jit.functions import JitFunctions
+from pydwfl.elf.file import version_at
 from pydwfl.errors import UsageError, checked_word
 from pydwfl.locks import Lock
 from pydwfl.native.unwind.space import MappedRange, Space
@@ -32,6 +33,11 @@ class Mappings:
     def map(self, start: int, end: int, offset: int, file_request: FileRequest) -> None:
         self.space.map(start, end, offset, self.file_requests[file_request])
         self.chosen_arches.clear()
+
+    def unbind(self, address: int) -> None:
+        """Has the next walk seek anew the file that is mapped at `address`."""
+        if mapping := self.space.find(address):
+            self.map(mapping.start, mapping.end, mapping.offset, self.file_request(mapping))
 
     def copy(self) -> "Mappings":
         copy = Mappings(self.file_requests)
@@ -79,6 +85,9 @@ class AddressSpace:
             raise UsageError(
                 f"map needs a path, a build id in hex or bytes, and an image in bytes: {error}"
             ) from None
+        if not build_id and image is None and file_request.path.startswith("/"):
+            # With no id, only this tells the file from others that come to have its path.
+            file_request = file_request._replace(version=version_at(file_request.path))
         with self._lock, self._numbering_lock:
             self._changeable().map(start, end, checked_word("the offset", offset), file_request)
 

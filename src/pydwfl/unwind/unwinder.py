@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from time import monotonic
 from typing import Self, TypedDict
 
 from pydwfl.arch import Arch
@@ -10,13 +11,15 @@ from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.errors import UsageError, checked_paths
 from pydwfl.locks import Lock
 from pydwfl.model import Frame, Stack
-from pydwfl.native.unwind.sites import ENDS
+from pydwfl.native.unwind.sites import ENDS, End
 from pydwfl.native.unwind.walk import WordReader
 from pydwfl.unwind.memory import Memory, StackCopy
 from pydwfl.unwind.registers import Registers
 from pydwfl.unwind.sites import Sites
 from pydwfl.unwind.space import AddressSpace, Mappings
 from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker
+
+_LACKS_FILE = (End.MISSING_BINARY, End.MISMATCHED_BINARY)
 
 
 class _CheckedMemory(WordReader):
@@ -77,7 +80,9 @@ class Unwinder:
         search = checked_paths("search", search or ())
         finder = partial(Finder, symfs=symfs, buildid_dir=buildid_dir, search=search, debuginfod=debuginfod)
         namer = partial(Namer, demangle=demangle, inline=inline, lines=lines)
-        self._new_walker: Callable[[], Walker] = lambda: Walker(finder(), namer(), max_stack, cache)
+        self._new_walker: Callable[[], Walker] = lambda: Walker(
+            finder(follows_changes=True), namer(), max_stack, cache
+        )
         self._walker: Walker | None = self._new_walker()
         self._lock = Lock(self)
         self._is_walking = False
@@ -106,7 +111,7 @@ class Unwinder:
                     raise UsageError("a walk cannot be started from the `read` of another")
                 self._is_walking = space._is_walked = True
                 try:
-                    end = _walk(walker, space._mappings, registers, memory)
+                    end = _walk_current_files(walker, space._mappings, registers, memory)
                 finally:
                     self._is_walking = space._is_walked = False
             sps = walker.walk.stack_pointers()
@@ -124,6 +129,25 @@ def _name(lock: Lock, sites: Sites, numbers: list[int], pcs: list[int], vias: li
     with lock:
         sites.name_all()
         return sites.frames(numbers, pcs, vias)
+
+
+def _walk_current_files(walker: Walker, mappings: Mappings, registers: Registers, memory: Memory) -> int:
+    """Walks again if a file that was read has been overwritten, or if one that was lacking may have come."""
+    if monotonic() >= walker.checks.next_time:
+        walker.drop_overwritten()
+    sites = walker.sites.native
+    known = sites.count
+    end = _walk(walker, mappings, registers, memory)
+    if sites.count != known:  # only a new site makes a walk read a file
+        numbers = set(walker.sites.columns(known)[0])
+        if walker.drop_overwritten(map(walker.sites.modules.__getitem__, numbers)):
+            return _walk(walker, mappings, registers, memory)
+    if end in _LACKS_FILE and walker.finder.retries.allows_more:
+        with walker.finder.retries.spending():
+            *callees, pc = walker.walk.take_frames()[1]
+            mappings.unbind(pc - bool(callees))
+            return _walk(walker, mappings, registers, memory)
+    return end
 
 
 def _walk(walker: Walker, mappings: Mappings, registers: Registers, memory: Memory) -> int:

@@ -6,19 +6,21 @@ The steps that read instructions are imported when first needed, since many runs
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from pydwfl.arch import Arch
+from pydwfl.arch import KERNEL_PAGES, Arch
 from pydwfl.arch.compiled import CompiledArch, compiled
 from pydwfl.arch.rule import Rule
-from pydwfl.binaries.files.finder import Attempt, FileRequest, Finder, Lookup
+from pydwfl.binaries.files.budget import Budget
+from pydwfl.binaries.files.finder import Finder
+from pydwfl.binaries.files.lookup import MEMFD, FileRequest, Lookup, rejected
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
-from pydwfl.elf.file import Elf
 from pydwfl.errors import checked_integer
 from pydwfl.native.unwind.sites import Site
+from pydwfl.native.unwind.space import MappedRange
 from pydwfl.native.unwind.walk import ProcessView, Request, Walk
 from pydwfl.tables import Memo
 from pydwfl.unwind.memory import Memory, StackCopy
@@ -57,12 +59,14 @@ class Walker:
         self.finder = finder
         self.namer = namer
         self.max_stack = checked_integer("max_stack", max_stack, 1, LARGEST_MAX_STACK)
-        self.sites = Sites(locate_kernel)
+        self.sites = Sites(locate_kernel, partial(_is_intact, finder))
         self.walk = Walk(self.sites, self.max_stack, replay=bool(cache))
-        self.rejection_reason: Callable[[FileRequest, Elf], str | None] = lambda file_request, elf: None
+        self.rejection_reason: Callable[[FileRequest, Lookup], str | None] = lambda request, lookup: None
         """Why a file that was found must not be used, or None if it may be."""
         self._bindings = Memo(_new_binding)
-        self._modules: dict[tuple[FileRequest, Arch | None], CodeModule] = {}
+        self.checks = Budget(share=0.002, burst=0.001)
+        """For asking whether any file has been overwritten."""
+        self._modules: dict[tuple[object, ...], CodeModule] = {}
         self._generated: dict[tuple[object, ...], CodeModule] = {}
         self._shared_rules: dict[tuple[Arch, Rule], pd_shared_rule] = {}
 
@@ -92,6 +96,19 @@ class Walker:
         self._generated.clear()
         self._bindings.clear()
 
+    def drop_overwritten(self, modules: Iterable[CodeModule] | None = None) -> bool:
+        """Stops using those modules, or any, whose files changed in place. If so, views must be made anew."""
+        with self.checks.spending():
+            candidates = self._modules.values() if modules is None else modules
+            if all(_is_intact(self.finder, module) for module in candidates):
+                return False
+        for key, module in list(self._modules.items()):
+            if isinstance(module, FileModule) and not _is_intact(self.finder, module):
+                self.finder.forget(module.binary)
+                del self._modules[key]
+        self._bindings.clear()
+        return True
+
     def serve(self, request: int, process: WalkSpace, memory: Memory | None = None) -> None:
         """Does what the walk stopped for. `memory` is the walk's, unless that is only a stack copy."""
         if request == Request.NO_MEMORY:
@@ -119,18 +136,23 @@ class Walker:
     def _bind_mapping(self, process: WalkSpace) -> None:
         mapping = self.walk.unbound_mapping()
         file_request = process.mappings.file_request(mapping)
-        if is_anonymous(file_request):
-            module = self._anonymous(file_request, process)
-        else:
-            module = self._modules.get((file_request, process.arch)) or self._load(file_request, process.arch)
-        bias = module.bias(mapping)
-        if bias is None:
-            assert isinstance(module, FileModule)
-            lookup = _rejected(module.binary.elf, f"it has no code at offset {mapping.offset:#x}")
-            module = AbsentModule(file_request, lookup)
-            self.sites.add_module(module)
-            bias = module.bias(mapping)
-        self.walk.bind_mapping(module.native, bias)
+        if file_request.path in KERNEL_PAGES:  # perf gives these all manner of offsets
+            mapping = mapping._replace(offset=0)
+        module = self._of_file(file_request, process.arch, mapping) or self._anonymous(file_request, process)
+        self.walk.bind_mapping(module.native, module.bias(mapping))
+
+    def _of_file(self, request: FileRequest, arch: Arch | None, mapping: MappedRange) -> CodeModule | None:
+        """None if the mapping is of plain memory. A memfd may be either."""
+        is_memory = is_anonymous(request)
+        if is_memory and not request.path.startswith(MEMFD):
+            return None
+        lookup = self.finder.find(request, [arch] if arch else [], mapping)
+        if is_memory and not lookup.binary:
+            return None
+        key = request, arch, lookup.binary, lookup.offset, lookup.mismatched
+        if key not in self._modules:
+            self._modules[key] = self._load(request, lookup, arch)
+        return self._modules[key]
 
     def _anonymous(self, file_request: FileRequest, process: WalkSpace) -> CodeModule:
         from pydwfl.unwind.generated import GeneratedCode
@@ -141,17 +163,15 @@ class Walker:
             self.sites.add_module(self._generated[key])
         return self._generated[key]
 
-    def _load(self, file_request: FileRequest, arch: Arch | None) -> CodeModule:
+    def _load(self, file_request: FileRequest, lookup: Lookup, arch: Arch | None) -> CodeModule:
         module: CodeModule
-        lookup = self.finder.find(file_request, [arch] if arch else [])
-        if lookup.binary and (reason := self.rejection_reason(file_request, lookup.binary.elf)):
-            lookup = _rejected(lookup.binary.elf, reason)
+        if lookup.binary and (reason := self.rejection_reason(file_request, lookup)):
+            lookup = rejected(lookup.binary.elf.name, reason)
         if lookup.binary:
             module = self._file_module(file_request, lookup, lookup.binary, arch)
         else:
             module = AbsentModule(file_request, lookup)
         self.sites.add_module(module)
-        self._modules[file_request, arch] = module
         return module
 
     def _file_module(
@@ -221,5 +241,7 @@ def _new_binding(arch: Arch | None) -> tuple[CompiledArch | None, int]:
     return compiled(arch) if arch else None, next(_binding_numbers)
 
 
-def _rejected(elf: Elf, reason: str) -> Lookup:
-    return Lookup(None, mismatched=True, tried=(Attempt(elf.name, reason),))
+def _is_intact(finder: Finder, module: CodeModule) -> bool:
+    if isinstance(module, FileModule) and not module.overwritten:
+        module.overwritten = finder.files.overwritten_part(module.binary)
+    return not module.overwritten

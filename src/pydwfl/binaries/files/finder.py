@@ -14,6 +14,7 @@ from pydwfl.binaries.files.lookup import (
     DELETED,
     IN_ZIP,
     MEMFD,
+    OVERWRITTEN,
     CandidateChecker,
     FileRequest,
     Found,
@@ -31,7 +32,6 @@ from pydwfl.native.unwind.space import MappedRange
 
 __all__ = ["DELETED", "Attempt", "FileRequest", "Finder", "Lookup", "Path"]
 
-OVERWRITTEN = "overwritten while it was being read"
 _NAMES_OF_NO_FILE = ("[", "//anon", "//toolong", "//enomem")
 
 _Key: TypeAlias = tuple[FileRequest, tuple[Arch, ...]]
@@ -55,7 +55,7 @@ class Finder:
     ) -> None:
         self.search_path = SearchPath(symfs, buildid_dir, search, debuginfod)
         self.files = OpenFiles(self.search_path)
-        self.retries = Budget(share=0.01, burst=0.05)
+        self.retries = Budget(share=0.01, burst=0.02)
         """For seeking again what was not there."""
         self._follows_changes = follows_changes
         self._found: dict[_Key, list[Lookup]] = {}
@@ -124,8 +124,10 @@ class Finder:
         return None
 
     def _refresh_searches(self) -> None:
-        for index in self.search_path.searches:
-            index.refresh()
+        if self.search_path.searches and self.retries.allows_more:
+            with self.retries.spending():
+                for index in self.search_path.searches:
+                    index.refresh()
 
     def _still_holds(self, request: FileRequest, lookup: Lookup, binary: Binary) -> bool:
         source = lookup.source

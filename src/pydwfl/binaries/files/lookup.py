@@ -16,6 +16,7 @@ DELETED = " (deleted)"
 IN_ZIP = "!/"
 """Android writes a library in an APK as `base.apk!/lib/libx.so`."""
 MEMFD = "/memfd:"
+OVERWRITTEN = "overwritten while it was being read"
 
 
 class FileRequest(NamedTuple):
