@@ -180,7 +180,6 @@ class Elf:
             return False
         return os.path.samestat(then, now) and file_version(then) != file_version(now)
 
-
     def _read_headers(self) -> None:
         ident = self.data[:6]
         if len(ident) < 6 or ident[:4] != MAGIC or ident[4] not in (1, 2) or ident[5] not in (1, 2):

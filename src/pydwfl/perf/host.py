@@ -88,7 +88,12 @@ class HostFiles:
             return None
         mapping = self._first_mappings.get((path, request.inode))
         is_foreign = mapping is not None and self._device_and_inode(path)[1] != request.inode & _INODE_MASK
-        if mapping and is_foreign and path.startswith(_SYSTEM_FOLDERS) and not _could_map(mapping, elf, source.offset):
+        if (
+            mapping
+            and is_foreign
+            and path.startswith(_SYSTEM_FOLDERS)
+            and not _could_map(mapping, elf, source.offset)
+        ):
             return "no build id was recorded, and this file's code has another size"
         if self._made_the_recording:
             written = self._recording_mtime
@@ -187,5 +192,6 @@ def _could_map(record: Mmap, elf: Elf, file_start: int) -> bool:
     page, start = os.sysconf("SC_PAGE_SIZE"), record.offset - file_start
     code = (segment for segment in elf.loads if segment.flags & PF_X)
     return start == 0 or any(
-        0 <= s.offset - start < page and 0 <= start + record.size - s.offset - s.file_size < page for s in code
+        0 <= s.offset - start < page and 0 <= start + record.size - s.offset - s.file_size < page
+        for s in code
     )

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from pydwfl import arch
 from pydwfl.binaries.files.finder import Attempt, FileRequest, Lookup
+from pydwfl.binaries.files.lookup import OVERWRITTEN, rejected
 from pydwfl.libdw.library import too_old_for
 from pydwfl.model import path_text
 from pydwfl.perf.batcher import Batcher
@@ -70,7 +71,16 @@ def summarise(stream: RecordStream, batcher: Batcher, selection: Selection) -> S
             f"The kernel dropped {system.lost} records, which can hide mappings too: "
             "record with a lower -F or a larger -m."
         )
-    return Summary(stream.name, ends, files, system.lost, list(stream.damage), advice)
+    return Summary(stream.name, ends, files, system.lost, [*stream.damage, *_overwritten(walker)], advice)
+
+
+def _overwritten(walker: Walker) -> list[str]:
+    paths = dict.fromkeys(path_text(m.overwritten) for m in walker.sites.modules if m.overwritten)
+    return [
+        f"{path} was {OVERWRITTEN}, so stacks through it may be short, unnamed or wrong; "
+        "put the recorded build back, and run this again"
+        for path in paths
+    ]
 
 
 def unreached_files(batcher: Batcher) -> list[FileUse]:
@@ -98,8 +108,10 @@ def _reached_files(walker: Walker) -> list[FileUse]:
     files: dict[tuple[FileRequest, bool], FileUse] = {}
     for module in walker.sites.modules:
         if isinstance(module, FileModule | AbsentModule) and module.file_request:
-            key = module.file_request._replace(inode=0), isinstance(module, FileModule)
-            files[key] = _file_use(module.file_request, module.lookup, module.stacks_cut).plus(files.get(key))
+            request = FileRequest(module.name or "", module.file_request.build_id)
+            lookup = rejected(module.overwritten, OVERWRITTEN) if module.overwritten else module.lookup
+            key = request, lookup.binary is None
+            files[key] = _file_use(request, lookup, module.stacks_cut).plus(files.get(key))
     # A missing vDSO is not worth reporting if every stack got past it.
     needed = [
         use
@@ -151,7 +163,7 @@ def _advice_on_recording(stream: RecordStream, ends: dict[str, int], selection: 
 
 
 def _stacks_cut_in_generated_code(walker: Walker) -> int:
-    modules = walker.sites.modules
+    modules = (module for module in walker.sites.modules if not isinstance(module, FileModule))
     return sum(
         module.stacks_cut for module in modules if module.file_request and is_anonymous(module.file_request)
     )

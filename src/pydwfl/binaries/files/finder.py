@@ -160,11 +160,10 @@ class Finder:
 
     def _open(self, checker: CandidateChecker, request: FileRequest, found: Found) -> Lookup | None:
         elf, source, by_name = found
-        if request.version and source and source.file == (HOST, request.path):
-            if source.version != request.version:
-                checker.mismatched = True
-                checker.refuse(request.path, "changed since it was mapped, and no build id was given")
-                return None
+        if source and source.file == (HOST, request.path) and request.version not in (None, source.version):
+            checker.mismatched = True
+            checker.refuse(request.path, "changed since it was mapped, and no build id was given")
+            return None
         path = request.path.removesuffix(DELETED)
         origin = FileOrigin(source.file if source else None, elf.name if source and source.member else path)
         try:
@@ -175,9 +174,10 @@ class Finder:
 
     def _search(self, checker: CandidateChecker, request: FileRequest, build_id: str | None) -> Found | None:
         path, image = request.path, request.image
-        if image is not None:
-            if found := checker.check(path, lambda: Found(Elf.from_bytes(image, path)), is_whole=False):
-                return found
+        if image is not None and (
+            found := checker.check(path, lambda: Found(Elf.from_bytes(image, path)), is_whole=False)
+        ):
+            return found
         if self._follows_changes:
             self._refresh_searches()
         found = self._by_path(checker, path, build_id)
@@ -240,7 +240,9 @@ class Finder:
             namesakes += [found for file in files if (found := checker.first([file]))]
             if not files:
                 checker.refuse(index.tree.place(""), None)
-        return [found for found in namesakes if found.source and found.source.file.path.endswith(path)] or namesakes
+        return [
+            found for found in namesakes if found.source and found.source.file.path.endswith(path)
+        ] or namesakes
 
 
 def _extent(mapping: MappedRange | None) -> tuple[int, ...]:

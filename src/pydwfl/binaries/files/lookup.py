@@ -98,8 +98,9 @@ class CandidateChecker:
         elf, offset = found.elf, found.source.offset if found.source else 0
         difference = mismatch(elf, self._build_id, self._arches)
         problem = difference or (is_whole and unfit_to_run(elf)) or oversized(elf)
-        if not problem and (problem := difference := misfit(elf, self._mapping, offset)):
-            self.depends_on_mapping = True
+        if not problem:
+            problem = difference = misfit(elf, self._mapping, offset)
+            self.depends_on_mapping |= problem is not None
         self.mismatched |= difference is not None
         if problem:
             self.refuse(place, problem)
