@@ -93,8 +93,8 @@ def dynamic_table(elf: Elf) -> SymbolTable | None:
     )
 
 
-def mini_debug_table(elf: Elf) -> SymbolTable | None:
-    """The symbols of the xz-compressed ELF file in .gnu_debugdata: those that .dynsym lacks."""
+def mini_debug_file(elf: Elf) -> Elf | None:
+    """The xz-compressed file in .gnu_debugdata: the symbols that .dynsym lacks, and on Android CFI too."""
     section = elf.section(".gnu_debugdata")
     if section is None:
         return None
@@ -105,7 +105,7 @@ def mini_debug_table(elf: Elf) -> SymbolTable | None:
     try:
         decompressor = lzma.LZMADecompressor(memlimit=_LARGEST_MINI_DEBUG_INFO)
         image = decompressor.decompress(contents(elf, section), _LARGEST_MINI_DEBUG_INFO)
-        return full_table(Elf.from_bytes(image, elf.name))
+        return Elf.from_bytes(image, elf.name)
     except (lzma.LZMAError, InputError):
         return None
 

@@ -143,7 +143,7 @@ class FileModule(CodeModule):
         if self._sought_debug_frame:
             return
         self._sought_debug_frame = True
-        self._debug_frame_holder = self.binary.holder_of(".debug_frame")
+        self._debug_frame_holder = self.binary.debug_frame_holder
         if self._debug_frame_holder is not None:
             code = [section.address for section in self.binary.elf.sections if section.flags & SHF_EXECINSTR]
             self.native.code_start = min(code, default=0)

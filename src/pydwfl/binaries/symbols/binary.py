@@ -1,11 +1,13 @@
 """One ELF file, opened once and shared by every process that maps it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from pydwfl.binaries.symbols.index import SymbolIndex
-from pydwfl.elf.file import PF_X, PT_NOTE, Elf
-from pydwfl.elf.symbols import SymbolTable, full_table
+from pydwfl.elf.file import PF_X, PT_NOTE, SHF_COMPRESSED, Elf, Section
+from pydwfl.elf.symbols import SymbolTable, dynamic_table, full_table, mini_debug_file
+from pydwfl.errors import InputError
 from pydwfl.libdw.session import Session
 from pydwfl.tables import cached_property
 
@@ -21,6 +23,17 @@ def has_go(elf: Elf) -> bool:
         return any(map(elf.section, (".go.buildinfo", ".gopclntab", ".note.go.buildid")))
     notes = next((segment for segment in elf.segments if segment.type == PT_NOTE), None)
     return bool(notes and elf.slice(notes.offset + 12, 4) == b"Go\0\0")  # the first one's owner
+
+
+def _is_compressed(section: Section) -> bool:
+    return bool(section.flags & SHF_COMPRESSED) or section.name.startswith(".zdebug")
+
+
+def _partial_tables(elf: Elf, mini_file: Elf | None) -> list[SymbolTable]:
+    exports, rest = dynamic_table(elf), full_table(mini_file) if mini_file else None
+    if exports and rest:
+        return [exports._replace(exports_only=False), rest]
+    return [table for table in (exports, rest) if table]
 
 
 class Binary:
@@ -43,7 +56,7 @@ class Binary:
 
     @cached_property
     def dwz_file(self) -> "Binary | None":
-        """The file that this one's `.gnu_debugaltlink` names."""
+        """The file that this one's `.gnu_debugaltlink` or `.debug_sup` names."""
         return self._find_dwz_file(self)
 
     def holder_of(self, section: str) -> "Binary | None":
@@ -54,13 +67,32 @@ class Binary:
         return debug_file if debug_file and debug_file.elf.has_section(section) else None
 
     @cached_property
+    def _mini_debug_file(self) -> Elf | None:
+        return mini_debug_file(self.elf)
+
+    @cached_property
+    def debug_frame_holder(self) -> "Binary | None":
+        """The file that has this one's .debug_frame: itself, its debug file or its MiniDebugInfo."""
+        if holder := self.holder_of(".debug_frame"):
+            return holder
+        elf = self._mini_debug_file
+        table = elf.section(".debug_frame") if elf else None
+        # Compressed once more, it could claim any size.
+        if elf and table and elf.arch is self.elf.arch and not any(map(_is_compressed, elf.sections)):
+            with suppress(InputError):
+                return Binary(elf, lambda _: None, lambda _: None)
+        return None
+
+    @cached_property
     def full_table(self) -> SymbolTable | None:
         """This file's .symtab, or else its debug file's."""
         return full_table(self.elf) or (full_table(self.debug_file.elf) if self.debug_file else None)
 
     @cached_property
     def symbols(self) -> SymbolIndex:
-        return SymbolIndex(self.elf, self.full_table, None if self.full_table else self.go_table)
+        if self.full_table:
+            return SymbolIndex(self.elf, [self.full_table])
+        return SymbolIndex(self.elf, _partial_tables(self.elf, self._mini_debug_file), self.go_table)
 
     @cached_property
     def go_table(self) -> "GoTable | None":

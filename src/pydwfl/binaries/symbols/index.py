@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pydwfl.arch.plt import with_stub_names
 from pydwfl.binaries.symbols.plt import Plt, stub_sections
 from pydwfl.elf.file import PF_X, SHF_EXECINSTR, Elf
-from pydwfl.elf.symbols import SymbolTable, contents, dynamic_table, mini_debug_table
+from pydwfl.elf.symbols import SymbolTable, contents
 from pydwfl.model import LAST_ADDRESS
 from pydwfl.native.symbols.tables import SortedSymbols
 from pydwfl.tables import Numbering
@@ -27,10 +27,9 @@ class Symbol(NamedTuple):
 class SymbolIndex:
     """A file's function symbols, sorted by address, and its PLT stubs."""
 
-    def __init__(self, elf: Elf, full_table: SymbolTable | None, go_table: "GoTable | None") -> None:
-        """Without a `full_table`, the file's exports, MiniDebugInfo and Go's table serve."""
+    def __init__(self, elf: Elf, tables: list[SymbolTable], go_table: "GoTable | None" = None) -> None:
         self._elf = elf
-        self._tables = [full_table] if full_table else _partial_tables(elf)
+        self._tables = tables
         self._sorted = _sort(elf, self._tables)
         self._plt = Plt(self._elf)
         self._go_table = go_table
@@ -85,13 +84,6 @@ class SymbolIndex:
                 return None
             name = function.name.partition("@")[0]
         return Symbol(f"{name}@plt", stub.start, stub.size)
-
-
-def _partial_tables(elf: Elf) -> list[SymbolTable]:
-    exports, rest = dynamic_table(elf), mini_debug_table(elf)
-    if exports and rest:
-        return [exports._replace(exports_only=False), rest]
-    return [table for table in (exports, rest) if table]
 
 
 def _code_bounds(elf: Elf) -> list[int]:
