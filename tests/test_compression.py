@@ -32,6 +32,12 @@ def test_frames_are_joined_and_padding_is_ignored(compress):
     assert read(compress(LONG) + compress(SHORT) + b"\xff" * 512) == LONG + SHORT
 
 
+@pytest.mark.parametrize("compress", [gzip.compress, lzma.compress], ids=["gz", "xz"])
+@pytest.mark.parametrize("size", [4, 512, 20_000])
+def test_zeros_may_follow_any_frame_of_gzip_and_xz(compress, size):
+    assert read(compress(LONG) + bytes(size) + compress(SHORT) + bytes(size)) == LONG + SHORT
+
+
 @every_compressor
 def test_a_cut_off_file_is_refused(compress):
     with pytest.raises(InputError, match=r"file: cannot be read .*ended before"):

@@ -103,6 +103,7 @@ class Unpacker:
                 f"is compressed with {compressor}, which this Python lacks; unpack it first"
             ) from None
         self._decompressor: _Decompressor | None = None
+        self._padding = b"\0" if compressor in ("xz", "gzip") else b""  # what may stand between frames
 
     @property
     def is_inside_frame(self) -> bool:
@@ -111,6 +112,8 @@ class Unpacker:
     def unpack(self, data: bytes) -> Iterator[bytes]:
         """Everything that `data` adds to the stream, in pieces of at most PIECE_SIZE."""
         while data or (self._decompressor and not self._decompressor.needs_input):
+            if not self._decompressor and not (data := data.lstrip(self._padding)):
+                return
             decompressor = self._decompressor or self._new_decompressor()
             try:
                 piece = decompressor.decompress(data, PIECE_SIZE)
@@ -167,7 +170,7 @@ def decompressed(file: BufferedReader, name: str) -> Iterator[IO[bytes]]:
         yield BufferedReader(_UnpackedFile(file, compressor)) if compressor else file
     except MissingCodecError as error:
         raise InputError(f"{name} {error}") from None
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # tarfile, for one, raises many kinds on a damaged archive
         raise InputError(f"{name}: cannot be read ({error})") from None
