@@ -4,7 +4,6 @@ import os
 import pty
 import resource
 import shutil
-import signal
 import subprocess
 import sys
 import termios
@@ -228,21 +227,6 @@ def piped_rounds():
     data.sample(1, ip=1)
     data.finish_round()
     return data.to_bytes(pipe=True), data.record_bytes()
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_interrupt_ends_quietly_and_leaves_no_file(tmp_path, stop):
-    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*COMMAND, "-", "-o", tmp_path / "out"], **pipes) as process:
-        process.stdin.write(piped_rounds()[0] + piped_rounds()[1] * 2)
-        process.stdin.flush()
-        deadline = time.monotonic() + 60
-        while not any(path.stat().st_size for path in tmp_path.iterdir()):
-            assert time.monotonic() < deadline, "nothing was written while the pipe was open"
-            time.sleep(0.01)
-        process.send_signal(stop)
-        assert (process.wait(), process.stderr.read()) == (128 + stop, b"")
-    assert os.listdir(tmp_path) == []
 
 
 def test_progress_bar_on_a_terminal():

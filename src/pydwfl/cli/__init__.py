@@ -2,7 +2,7 @@
 
 Each command is an entry in `_COMMANDS` and a module of the same name, with `add_arguments(parser)`,
 `run(arguments) -> int` and, if argparse needs help, `parse(parser, words)`. The commands share `options`
-(flags), `inputs` (reading recordings), `summary` (the closing summary) and `console` (messages).
+(flags), `inputs` (reading recordings), `summary` (the closing summary), `console` (messages) and `signals`.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from pydwfl.cli.console import EXIT_FAILURE, EXIT_USAGE, say
+from pydwfl.cli.signals import Stopped, raise_on_signals
 from pydwfl.errors import Error, UsageError
 
 _COMMANDS = {
@@ -34,14 +35,6 @@ class _Version(argparse.Action):
 
         print(f"pydwfl {version('pydwfl')}, libdw {'.'.join(map(str, libdw.version()))}")
         parser.exit()
-
-
-class _Terminated(BaseException):
-    """SIGTERM, raised so that what is half done gets cleaned up."""
-
-
-def _terminate(*_: object) -> NoReturn:
-    raise _Terminated
 
 
 def _help_formatter(prog: str) -> argparse.HelpFormatter:
@@ -73,7 +66,7 @@ def _run(words: list[str]) -> int:
 def main() -> NoReturn:
     # Nearly all that a run allocates lives to its end, so frequent collections would only cost time.
     gc.set_threshold(200_000, 50, 100)
-    signal.signal(signal.SIGTERM, _terminate)
+    raise_on_signals()
     try:
         status = _run(sys.argv[1:])
         if sys.stdout:
@@ -90,8 +83,8 @@ def main() -> NoReturn:
         status = 0
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
-    except _Terminated:
-        status = 128 + signal.SIGTERM
+    except Stopped as stopped:
+        status = 128 + stopped.number
     except OSError as error:
         say(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
         status = EXIT_FAILURE

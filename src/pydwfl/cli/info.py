@@ -8,6 +8,7 @@ from typing import Any
 
 from pydwfl.cli import options
 from pydwfl.cli.console import reading_progress
+from pydwfl.cli.signals import read_pipes_to_the_end
 from pydwfl.cli.summary import describe_ends, describe_file
 from pydwfl.output.destination import destination
 from pydwfl.output.formats import ADDRESSES_ONLY
@@ -27,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     keywords: dict[str, Any] = {**options.recording_keywords(arguments), **ADDRESSES_ONLY}
-    with Opener(**keywords).open(arguments.file or arguments.input or "perf.data") as recording:
+    file = arguments.file or arguments.input or "perf.data"
+    read_pipes_to_the_end([file])
+    with Opener(**keywords).open(file) as recording:
         with reading_progress(recording, wanted=True):
             facts = _read_facts(recording)
         summary, unreached = recording.summary, recording.unreached_files()

@@ -7,6 +7,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from pydwfl.cli.console import progress, reading_progress, say, warn
+from pydwfl.cli.signals import read_pipes_to_the_end
 from pydwfl.errors import Error, InputError, UsageError, checked_integer
 from pydwfl.fleet import MOST_JOBS, profile_files
 from pydwfl.fleet.profiler import FileProfiler, FileResult
@@ -50,6 +51,7 @@ class Inputs:
         checked_integer("--jobs", self.jobs, 0, MOST_JOBS)
         if self.scheduler == "":
             raise UsageError("--scheduler needs an address, such as tcp://HOST:8786")
+        read_pipes_to_the_end(self.files)
 
     def read_each(
         self, consume: Callable[[Recording], None], keywords: dict[str, Any], shows_progress: bool

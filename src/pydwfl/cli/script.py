@@ -6,6 +6,7 @@ import sys
 
 from pydwfl.cli import options
 from pydwfl.cli.console import EXIT_FAILURE, reading_progress, warn
+from pydwfl.cli.signals import read_pipes_to_the_end
 from pydwfl.cli.summary import conclude
 from pydwfl.scripting.runner import Script, is_from_script, open_for_script
 
@@ -28,6 +29,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 
 def run(arguments: argparse.Namespace) -> int:
+    read_pipes_to_the_end([arguments.input])
     script = Script(arguments.handler)
     # Closes the files that the script leaves open, after its own exit handlers.
     atexit.register(vars(script.module).clear)

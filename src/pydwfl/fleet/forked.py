@@ -20,7 +20,7 @@ from pydwfl.fleet.profiler import FileProfiler, MergedFiles
 # A worker merges a batch of files before it answers, since an answer costs about as much as a merge.
 _FILES_PER_BATCH = 8
 _BATCHES_AHEAD = 4  # for each worker; bounds the answers that wait in memory for an earlier one
-_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 def forked_parts(

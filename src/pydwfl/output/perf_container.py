@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import stat
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -183,7 +184,8 @@ def _can_rewind(out: BinaryIO) -> bool:
     if not out.seekable() or out.tell() != 0:
         return False
     try:
-        return not fcntl.fcntl(out.fileno(), fcntl.F_GETFL) & os.O_APPEND
+        is_regular = stat.S_ISREG(os.fstat(out.fileno()).st_mode)  # /dev/null lets any seek succeed
+        return is_regular and not fcntl.fcntl(out.fileno(), fcntl.F_GETFL) & os.O_APPEND
     except OSError:  # it has no descriptor, and is as seekable as it says
         return True
 
