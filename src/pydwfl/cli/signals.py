@@ -3,7 +3,7 @@
 import os
 import signal
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
@@ -21,9 +21,9 @@ def raise_on_signals() -> None:
         _handle(number, _stop)
 
 
-def read_pipes_to_the_end(inputs: Iterable[str]) -> None:
-    """If an input is a pipe, only a second Ctrl-C raises. The first is for its writer, `perf record`."""
-    if any(map(_is_pipe, inputs)):
+def read_pipes_to_the_end(inputs: Sequence[str]) -> None:
+    """At the end of a pipeline, only a second Ctrl-C raises. The first is for `perf record`."""
+    if any(_is_pipe(name) for name in inputs if name == "-" or len(inputs) == 1):
         _handle(signal.SIGINT, _read_on)
 
 
