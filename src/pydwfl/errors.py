@@ -24,6 +24,10 @@ class OutputError(Error):
     """A result cannot be written."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """A file does not fit in the memory that is left."""
+
+
 class LibraryError(Error):
     """libdw is missing or too old, or it refused a call."""
 

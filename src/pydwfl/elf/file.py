@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 from pydwfl.arch import Arch, of_elf
-from pydwfl.errors import InputError
+from pydwfl.errors import InputError, OutOfMemoryError
 from pydwfl.model import ByteOrder
 from pydwfl.native.dwfl.libelf import ElfHandle
 
@@ -154,6 +154,13 @@ class Elf:
                 raise FileProblem(path, NOT_ELF)
             elf = cls(ElfHandle.of_descriptor(fd), path)
             elf.status = status
+        except MemoryError:
+            # Not a FileProblem: the search would pass over the file, and names would be missing in silence.
+            if ET_CORE in os.pread(fd, 2, 16):  # of no use anyway, and search trees may hold huge ones
+                raise FileProblem(path, "a core file, too large for memory") from None
+            raise OutOfMemoryError(
+                f"out of memory for {path} ({status.st_size >> 20} MB); free some, or raise `ulimit -v`"
+            ) from None
         except OSError as error:
             raise FileProblem.of(path, error) from None
         finally:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from typing import TYPE_CHECKING, Self
 
 from pydwfl.native import enough_memory, ffi, lib
@@ -29,7 +30,9 @@ class ElfHandle:
     @classmethod
     def of_descriptor(cls, fd: int) -> Self:
         """Maps a private copy of the file. The descriptor may be closed afterwards."""
+        ffi.errno = 0
         handle = cls(lib.elf_begin(fd, lib.ELF_C_READ_MMAP_PRIVATE, ffi.NULL))
+        enough_memory(handle.pointer or ffi.errno != errno.ENOMEM)
         lib.elf_cntl(handle.native, lib.ELF_C_FDDONE)
         handle.guard()
         return handle
