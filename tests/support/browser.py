@@ -109,7 +109,7 @@ class FlameGraph:
         return self.page.evaluate(_PIXEL, ["canvas", *self.point(row, fraction)])
 
     def _strip_point(self, fraction):
-        box = self.page.locator("#strip").bounding_box()
+        box = self.page.evaluate("document.querySelector('#strip').getBoundingClientRect().toJSON()")
         return box["x"] + fraction * box["width"], box["y"] + box["height"] - 4
 
     def strip_colour(self, fraction):

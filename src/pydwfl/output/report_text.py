@@ -99,7 +99,7 @@ class ReportText:
         shown, sort = lines[: self._limit], self._report.sort
         numbers = [headings, *(cells for cells, _ in shown)]
         widths = [max(7, *map(len, column)) for column in zip(*numbers, strict=True)]
-        while sum(widths) + len(_GAP) * len(widths) > self._width // 2 and len(widths) > 2:
+        while sum(widths) + len(_GAP) * len(widths) > self._width // 2 and len(widths) > 1:
             widths.pop()  # the names matter more
         room = self._width - sum(widths) - len(_GAP) * len(widths)
 

@@ -8,7 +8,8 @@ from pydwfl.binaries.jit.formats import PYTHON_PREFIX
 _CLOSERS = {"<": ">", "(": ")", "{": "}", "[": "]"}
 # An operator's brackets and spaces are part of its name. In `operator<<char>`, the second < opens a list.
 _OPERATOR = r"operator\b(?:\(\)|\[]|<=>|<<(?![\w>])=?|<=?|[-+*/%^&|~!=,>]+| [^(<]+)?(?: (?=<))?"
-_TOKEN = re.compile(rf"{_OPERATOR}|->|(?:(?!\boperator\b)[\w:])+|.", re.DOTALL)
+_COMPARISON = r" (?:<[<=]?|>=) |(?<=\))<[<=]?\([^()]*\)"  # in a template's argument, as LLVM and GNU write it
+_TOKEN = re.compile(rf"{_OPERATOR}|{_COMPARISON}|->|(?:(?!\boperator\b)[\w:])+|.", re.DOTALL)
 _END_OF_NAME = re.compile(r"^operator|[\w'>\]}]$")
 _QUALIFIERS = re.compile(r"(?<=\))(?: (?:const|volatile|&&?))+|\[abi:\w+\]")
 _RUST_TRAIT = re.compile(r"^impl (?:.* for )?| as .*")

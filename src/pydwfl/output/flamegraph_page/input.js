@@ -21,6 +21,7 @@ function listenToPointer(page) {
   };
   canvas.onclick = (event) => {
     const box = graph.boxAt(event);
+    scroller.focus({preventScroll: true}); // Firefox would leave the keys with the search box.
     // A finger cannot hover, so its first tap only shows the details.
     if (!box || event.shiftKey || (isTouch && !isSameBox(box, graph.pinned))) page.pin(box);
     // The first click of a double click has moved the boxes, so the second would hit another.

@@ -48,7 +48,8 @@ class Profile {
     const path = [ROOT];
     tree.site.set(steps, ROOT + 1);
     for (let i = 0, node = ROOT + 1; i < chains.length; i += CHAIN_FIELDS) {
-      const [number, shared, following, samples, period] = chains.subarray(i, i + CHAIN_FIELDS);
+      const [number, shared, following] = [chains[i], chains[i + 1], chains[i + 2]];
+      const [samples, period] = [chains[i + 3], chains[i + 4]];
       while (path.length > shared + 1) tree.end[path.pop()] = node;
       for (const last = node + following; node < last; node++) {
         tree.parent[node] = path[path.length - 1];

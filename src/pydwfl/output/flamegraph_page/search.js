@@ -30,7 +30,8 @@ class Matches {
     this.#flags = tree.nodesWhere((site) => functions.has(site.fn));
     /** For each node, whether it or one of its callers matches. */
     this.inCallers = tree.spreadToCallees(this.#flags);
-    this.weight = chains.weight.reduce((sum, weight, chain) => sum + weight * this.isIn(chain), 0);
+    this.weight = 0;
+    for (let chain = 0; chain < tree.leaf.length; chain++) if (this.isIn(chain)) this.weight += chains.weight[chain];
   }
 
   isIn(chain) {

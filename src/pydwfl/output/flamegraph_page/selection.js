@@ -65,7 +65,8 @@ class Selection {
     const {leaf, parent, size} = this.tree;
     this.#nodes = this.#columns(size);
     for (const [name, sums] of Object.entries(this.#nodes)) {
-      this.chains[name].forEach((value, chain) => (sums[leaf[chain]] += value));
+      const values = this.chains[name];
+      for (let chain = 0; chain < values.length; chain++) sums[leaf[chain]] += values[chain];
       for (let node = sums.length - 1; node > ROOT; node--) sums[parent[node]] += sums[node];
     }
     return this.#nodes;

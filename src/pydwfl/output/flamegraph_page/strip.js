@@ -5,6 +5,7 @@ const STEPS_BY_KEY = 32;
 
 class Strip {
   #range = null;
+  #contexts = null;
   /** While a pointer is down: where it went down, and the range that it has drawn. */
   #drag = null;
 
@@ -37,14 +38,18 @@ class Strip {
   /** Shows when some contexts were sampled, and when in a stack that has a match. */
   show({contexts, measure}, matches, range) {
     const {profile} = this;
-    const [all, matched] = (this.bars = [new Float64Array(profile.slices), new Float64Array(profile.slices)]);
-    const isChosen = profile.chains.map(({context}) => !context.isBase && contexts.has(context));
-    profile.forEachMoment((chain, slice, samples, period) => {
-      if (!isChosen[chain]) return;
-      const weight = measure === "period" ? period : samples;
-      all[slice] += weight;
-      if (matches?.isIn(chain)) matched[slice] += weight;
-    });
+    const barsOf = (isCounted) => {
+      const bars = new Float64Array(profile.slices);
+      profile.forEachMoment((chain, slice, samples, period) => {
+        if (!isCounted(chain)) return;
+        const {context} = profile.chains[chain];
+        if (!context.isBase && contexts.has(context)) bars[slice] += measure === "period" ? period : samples;
+      });
+      return bars;
+    };
+    const all = contexts === this.#contexts ? this.bars[0] : barsOf(() => true);
+    this.bars = [all, matches ? barsOf((chain) => matches.isIn(chain)) : []];
+    this.#contexts = contexts;
     this.#range = range;
     this.paint();
   }

@@ -49,9 +49,9 @@ class Table {
     }
     const isListed = (fn) => fn.kind !== "incomplete" && (total.samples[fn.id] || total.before[fn.id]);
     this.#ids = functions.filter((fn) => isListed(fn) && (!found || found.has(fn))).map((fn) => fn.id);
-    const {compare} = new Intl.Collator("en");
-    const byName = (a, b) => compare(functions[a].short, functions[b].short);
-    const byValue = (a, b) => column.weigh(b) - column.weigh(a) || total.weight[b] - total.weight[a];
+    const byName = (a, b) => functions[a].short.localeCompare(functions[b].short);
+    const values = column.weigh && total.weight.map((_, id) => column.weigh(id));
+    const byValue = (a, b) => values[b] - values[a] || total.weight[b] - total.weight[a];
     this.#ids.sort((a, b) => direction * (column.weigh ? byValue : byName)(a, b));
     this.rows.replaceChildren();
     this.#addRows().tabIndex = 0;

@@ -8,7 +8,7 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-const grouped = (number) => number.toLocaleString("en");
+const grouped = new Intl.NumberFormat("en").format;
 const counted = (samples) => `${grouped(samples)} sample${samples === 1 ? "" : "s"}`;
 const signed = (change, write) => `${change < 0 ? "−" : change > 0 ? "+" : ""}${write(Math.abs(change))}`;
 
