@@ -27,7 +27,9 @@ def firefox_page(home):
     connect = pytest.importorskip("websockets.sync.client").connect
     (home / "user.js").write_text(_OFFLINE)
     command = [program("firefox-esr"), "--headless", "--profile", home, "--remote-debugging-port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env={"HOME": str(home)}) as firefox:
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env={"HOME": str(home)}
+    ) as firefox:
         try:
             address = next(found[0] for line in firefox.stderr if (found := re.search(r"ws://\S+", line)))
             with connect(f"{address}/session") as socket:
