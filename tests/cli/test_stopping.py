@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -9,8 +10,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from support.elf_files import put
-from support.perf_writer import PLAIN_FIELDS, PerfData
+from pydwfl import atomic
+
+from support import pydwfl
+from support.elf_files import debug_only, library, put, stripped
+from support.perf_writer import CHAIN_FIELDS, IN_USER, PLAIN_FIELDS, PerfData
 
 SAMPLES = 40_000  # more bytes than a pipe holds, so a write of them returns only once the command is reading
 
@@ -67,13 +71,13 @@ def test_a_script_reaches_trace_end(stream, tmp_path):
         assert process.communicate()[0] == b"the end\n"
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_giving_up_is_quiet_and_leaves_only_the_old_file(stream, tmp_path, stop):
     with reading(stream, "unwind", "-", "-o", put(tmp_path / "out", b"old")) as process:
         if stop == signal.SIGINT:
             interrupt(process)
         process.send_signal(stop)
-        assert process.wait() == 128 + stop
+        assert process.wait() == (-stop if stop == signal.SIGKILL else 128 + stop)
         assert process.stderr.read() == b""
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"out": b"old"}
 
@@ -85,6 +89,19 @@ def test_nohup_is_respected(stream, tmp_path):
     assert (process.returncode, os.listdir(tmp_path)) == (0, ["out.folded"])
 
 
+def test_a_file_system_without_nameless_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY)  # which is all that an old kernel sees of it
+    with atomic.replacement(str(tmp_path / "out"), str(tmp_path), 0o600) as (fd, _):
+        os.write(fd, b"new")
+    with (
+        pytest.raises(KeyError),
+        atomic.replacement(str(tmp_path / "out"), str(tmp_path), 0o600) as (_, path),
+    ):
+        raise KeyError
+    assert os.path.dirname(path) == str(tmp_path)
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"out": b"new"}
+
+
 def test_perf_format_to_dev_null():
     data = PerfData()
     for number in range(3000):  # so that their table outgrows the output's buffer
@@ -93,3 +110,21 @@ def test_perf_format_to_dev_null():
     with open(os.devnull, "wb") as null:
         done = subprocess.run(command, input=data.to_bytes(), stdout=null, stderr=subprocess.PIPE)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("large", ["app", "app.debug", "perf.data"])
+def test_a_file_too_large_to_map_is_a_lack_of_memory(tmp_path, large):
+    data = PerfData()
+    data.event("cycles", CHAIN_FIELDS)
+    data.mmap(1, 0x10000, 0x10000, str(put(tmp_path / "app", stripped(library()))))
+    data.sample(1, ip=0x11000, callchain=[IN_USER, 0x11000])
+    put(tmp_path / "app.debug", debug_only(library()))
+    recording = put(tmp_path / "perf.data", data.to_bytes())
+    os.truncate(tmp_path / large, 2 << 30)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+
+    said = pydwfl("unwind", recording, "--symfs", "/", status=1, preexec_fn=limit).stderr
+    assert "memory" in said.replace(str(tmp_path), "")
+    assert str(tmp_path / large) in said

@@ -1,5 +1,6 @@
 """Where a result goes. A file is replaced only once all of the new one has been written."""
 
+import errno
 import os
 import stat
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+from pydwfl.atomic import replacement
 from pydwfl.errors import OutputError
 
 _BUFFER_SIZE = 1 << 18
@@ -25,6 +27,8 @@ def destination(path: str | None) -> Iterator[BinaryIO]:
     except BrokenPipeError:
         raise
     except OSError as error:
+        if error.errno == errno.ENOMEM:  # from the work inside the block
+            raise MemoryError from None
         name = "standard output" if path is None or path == "-" else path
         raise OutputError(f"cannot write {name}: {error.strerror}; choose another place with -o") from None
 
@@ -53,21 +57,14 @@ def _written(fd: int) -> Iterator[BinaryIO]:
     file = os.fdopen(fd, "wb", _BUFFER_SIZE)
     try:
         yield file
-        file.flush()
+        file.close()  # NFS reports a full disk only now
     finally:
         with suppress(OSError):  # it can only repeat the error that is being raised
             file.close()
 
 
 def _replaced(path: str) -> Iterator[BinaryIO]:
-    temporary = os.path.join(os.path.dirname(path), f".pydwfl-{os.urandom(6).hex()}.tmp")
-    fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-    try:
+    with replacement(path, os.path.dirname(path), 0o666) as (fd, _):
         with suppress(FileNotFoundError):
             os.fchmod(fd, stat.S_IMODE(os.stat(path).st_mode))
-        yield from _written(fd)
-        os.replace(temporary, path)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(temporary)
-        raise
+        yield from _written(os.dup(fd))
