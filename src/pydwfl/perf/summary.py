@@ -63,6 +63,7 @@ def summarise(stream: RecordStream, batcher: Batcher, selection: Selection) -> S
         *_advice_on_recording(stream, ends, selection),
         *_advice_on_ends(stream, ends, files, walker),
         *_advice_on_identity(stream, system.host, files),
+        *walker.finder.search_path.notes,
         *system.jit.notes,
         *system.kernel.notes,
     ]

@@ -41,6 +41,8 @@ class SearchPath:
         paths = checked_paths("search", search or ())
         self.searches = [SearchIndex(_open_tree("--search", path)) for path in paths]
         self.uses_debuginfod = debuginfod
+        self.notes: dict[str, None] = {}
+        """What went wrong with debuginfod, each once. Nothing else would explain a missing debug file."""
 
         cache = _open_tree("--buildid-dir", buildid_dir) if buildid_dir else None
         if cache is None or isinstance(cache, Folder):
@@ -84,24 +86,15 @@ class SearchPath:
         """From debuginfod. Taking the next candidate may start a download."""
         if not self.uses_debuginfod:
             return
-        client = self._debuginfod
         for spelling in _spellings(build_id):
-            file = TreeFile(HOST, client.cache_path(spelling, kind))
-            if file.is_file() and os.path.getsize(file.path):  # elfutils notes a miss with an empty file
-                yield file
-            for server in client.servers:
-                try:
-                    client.download(server, spelling, kind)
-                except FileProblem as error:
-                    yield Attempt(server, error.problem)
-                else:
-                    yield file
+            for outcome in self._debuginfod.fetch(spelling, kind):
+                yield TreeFile(HOST, outcome) if isinstance(outcome, str) else Attempt(*outcome.args)
 
     @cached_property
     def _debuginfod(self) -> "Debuginfod":
         from pydwfl.binaries.files.debuginfod import Debuginfod
 
-        return Debuginfod()
+        return Debuginfod(lambda note: self.notes.setdefault(note, None))
 
 
 def usr_merged(path: str) -> list[str]:
