@@ -9,6 +9,7 @@ _LOOKAHEAD = 32
 _MAX_CALLEE = 400  # instructions
 _MAX_DEPTH = 4  # of calls
 _MAX_PADDING = 32
+_MAX_BODY = 1 << 13  # instructions
 
 _NEVER_RETURN = frozenset(
     """abort exit _exit _Exit quick_exit pthread_exit thrd_exit err errx verr verrx
@@ -27,6 +28,7 @@ class ControlFlow:
         self.kept_by_calls = self.arch.callee_saved | {self.arch.sp, ZERO}
         self._code_follows: dict[int, bool] = {}
         self._returns: dict[int, bool] = {}
+        self._bodies: dict[int, frozenset[int]] = {}
 
     def code_follows(self, call: int) -> bool:
         """False if there is any sign that what follows a call is not the rest of its function."""
@@ -37,7 +39,7 @@ class ControlFlow:
                 self.ends_function(call, following)
                 or self.decoder.starts_constants(following)
                 or self.needs_link_register(following)
-                or (target is not None and (self._is_noreturn(target) or self._pads_up_to(following, target)))
+                or (target is not None and (self.is_noreturn(target) or self._pads_up_to(following, target)))
             )
         return self._code_follows[call]
 
@@ -49,7 +51,55 @@ class ControlFlow:
             target is None or bool(is_bounded) or self._callee_may_return(target, depth)
         )
 
-    def _is_noreturn(self, target: int) -> bool:
+    def never_returns_from(self, start: int) -> bool:
+        """Whether all paths from an instruction loop, or end in a call that does not return."""
+        at, code = self.decoder.at, [start]
+        for address in code:
+            instruction = at(address)
+            is_lost = instruction.flow is Flow.STOP or instruction[2:4] == (Flow.JUMP, None)
+            if instruction.leaves or is_lost or len(code) > _MAX_CALLEE:
+                return False
+            if instruction.flow in (Flow.CALL, Flow.SYSCALL) and not instruction.conditional:
+                is_trapped = at(address + instruction.size).flow is Flow.STOP
+                if is_trapped or (instruction.flow is Flow.CALL and not self.may_return(address)):
+                    continue
+            code += [each for each in self._successors(address) if each not in code]
+        return True
+
+    def body(self, function: int) -> frozenset[int]:
+        """The instructions that run in the frame which a call of `function` makes, tail calls included."""
+        if function not in self._bodies:
+            pending, seen = [function], set[int]()
+            while pending and len(seen) < _MAX_BODY:
+                if (address := pending.pop()) not in seen:
+                    seen.add(address)
+                    pending += self._successors(address)
+            self._bodies[function] = frozenset(seen)
+        return self._bodies[function]
+
+    def _successors(self, address: int) -> list[int]:
+        size, _, flow, target, conditional, _ = self.decoder.at(address)
+        goes_on = (
+            conditional
+            or flow is Flow.NEXT
+            or (flow is Flow.CALL and self.code_follows(address))
+            or (flow is Flow.SYSCALL and not self.ends_function(address, address + size))
+        )
+        return [address + size] * goes_on + ([target] if flow is Flow.JUMP and target is not None else [])
+
+    def is_computed(self, call: int) -> bool:
+        """Whether a call may lead out of the file: through a pointer, or by the callee's tail call."""
+        target, image = self.decoder.at(call).target, self.decoder.image
+        if target is None or not image.code_around(target & self.arch.pc_mask):
+            return True
+        code = list(map(self.decoder.at, self.body(target)))
+        return len(code) >= _MAX_BODY or any(
+            each.flow is Flow.TAIL_CALL
+            or (each.flow is Flow.JUMP and not image.code_around((each.target or -1) & self.arch.pc_mask))
+            for each in code
+        )
+
+    def is_noreturn(self, target: int) -> bool:
         callee = self.decoder.image.function_at(target & self.arch.pc_mask)
         name = callee.name.partition("@")[0] if callee else ""
         return name in _NEVER_RETURN or (name.startswith("_ZSt") and "__throw_" in name)

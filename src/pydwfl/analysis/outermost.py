@@ -1,4 +1,4 @@
-"""Recognises the code that stacks begin in: a program's entry, and the child's side of clone."""
+"""Recognises the code that stacks begin in: a program's entry, the child's side of clone, a fiber's end."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from pydwfl.arch.instruction import Flow, Instruction
 _ENTRY_REACH = 1024
 _CLONE_REACH = 256
 _MAX_STRETCH = 96  # instructions between one call and the next
+_MAX_TRAMPOLINE = 40  # instructions
 _LINKER_ENTRY_PART = "_dl_start_user"
 
 
@@ -38,6 +39,42 @@ class OutermostCode:
     def is_shared_with_parent(self, address: int) -> bool:
         """Whether both sides of a clone run this code, so that only the registers tell which thread it is."""
         return any(address in clone.shared for clone in self._clones_before(address))
+
+    def is_jumped_to_from_entry(self, address: int) -> bool:
+        """Whether a program's entry code leads here without a call. Other callers may exist as well."""
+        return address in self._entry_body
+
+    def ends_fiber(self, pc: int) -> bool:
+        """Whether a return address is a fiber's first: no call left it, and the code there only exits."""
+        decoder, entry = self._decoder, self._decoder.image.entry
+        if decoder.call_before(pc) is not None or (entry is not None and pc == entry & self._mask):
+            return False
+        return any(map(self._exits_soon, decoder.modes(pc)))
+
+    def _exits_soon(self, start: int) -> bool:
+        """Whether all paths are short and end in a call of exit, or of something that a trap follows."""
+        at, control_flow = self._decoder.at, self._control_flow
+        code, exits = [start], False
+        for address in code:
+            size, _, flow, target, conditional, _ = at(address)
+            is_exit = target is not None and control_flow.is_noreturn(target)
+            if flow is Flow.CALL:
+                is_exit |= at(address + size).flow is Flow.STOP or not control_flow.code_follows(address)
+            following = [address + size] * (conditional or (flow in (Flow.NEXT, Flow.CALL) and not is_exit))
+            if flow is Flow.JUMP and target is not None and not is_exit:
+                following.append(target)
+            if not (following or is_exit) or at(address).leaves or len(code) > _MAX_TRAMPOLINE:
+                return False
+            exits |= is_exit
+            code += [each for each in following if each not in code]
+        return exits
+
+    @cached_property
+    def _entry_body(self) -> frozenset[int]:
+        entry = self._decoder.image.entry
+        if entry is None or not self._decoder.image.is_program:
+            return frozenset()
+        return self._bytes_of(list(self._control_flow.body(entry)))
 
     def _bytes_of(self, addresses: list[int]) -> frozenset[int]:
         at = self._decoder.at

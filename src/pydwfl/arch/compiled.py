@@ -22,6 +22,7 @@ class CompiledArch(Cpu):
         cpu = self.native
         cpu.sp, cpu.pc, cpu.result = self.slot(arch.sp), self.slot(arch.pc), self.slot(arch.result)
         cpu.lr, cpu.millicode_lr = self.slot(arch.lr), self.slot(arch.millicode_lr)
+        cpu.frame_pointer = self.slot(arch.frame_pointer)
         cpu.callee_saved = self.mask(arch.callee_saved)
         cpu.word_size = arch.word_size
         cpu.big_endian = arch.byte_order == "big"

@@ -69,6 +69,8 @@ class Arch(NamedTuple):
     pc: int | None = None
     """The register that CFI expressions read the PC from, where there is one."""
     frame_pointer: int | None = None
+    words_above_frame_pointer: int | None = None
+    """In a frame whose top two words are the caller's frame pointer and the return address."""
     perf_may_call_it_64_bit: bool = False
     """A 64-bit kernel reports its own register ABI for these 32-bit tasks."""
 

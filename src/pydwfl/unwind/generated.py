@@ -91,6 +91,7 @@ class GeneratedCode(CodeModule):
     ) -> None:
         super().__init__(file_request)
         self._arch = arch
+        self.native.is_generated = True
         self._functions = functions
         self._files = files
         self._namer = files.namer

@@ -6,11 +6,12 @@ C plans the sites whose CFI it has no reason to doubt, and asks for the rest. Ea
 
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from pydwfl.arch import Arch
 from pydwfl.arch.compiled import compiled
 from pydwfl.arch.rule import Rule
-from pydwfl.native.unwind.sites import End, Site, SiteTable
+from pydwfl.native.unwind.sites import End, Planning, Site, SiteTable
 from pydwfl.unwind.modules import CodeModule, FileModule
-from pydwfl.unwind.steps import code, go, signal, wrong_cfi
+from pydwfl.unwind.steps import code, fallback, go, signal, wrong_cfi
 from pydwfl.unwind.steps.code_point import CodePoint
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class Plan(NamedTuple):
     step: Step
     follows_clone: bool = False
     """A new thread runs this instruction too, so the walk must tell it from its parent before it steps."""
+    is_planted: bool = False
+    """The return address is a fiber's first, so the code before it says nothing about the frame."""
 
 
 def plan_site(sites: SiteTable, site: Site, module: CodeModule, row: "pd_cfi_row") -> Plan:
@@ -45,6 +48,8 @@ def plan_site(sites: SiteTable, site: Site, module: CodeModule, row: "pd_cfi_row
     point = file.code_point(address, site.is_activation)
     if step := _overriding_cfi(file, point, row):
         return Plan(step)
+    if code.ends_fiber(point):
+        return Plan(Stop(End.COMPLETE), is_planted=True)
     follows_clone = code.follows_clone(point)
     if not row.shared:
         file.load_debug_frame()
@@ -76,11 +81,34 @@ def _by_cfi_or_code(file: FileModule, point: CodePoint, row: "pd_cfi_row") -> St
     return FollowCfi(row)
 
 
-def may_return_to(module: CodeModule, pc: int) -> bool:
-    """Whether a checked rule's return address is believable: it follows a call, or is a signal trampoline."""
+def may_return_to(module: CodeModule, pc: int) -> bool | None:
+    """Whether a return address follows a call, or is a trampoline. None for unknown generated code."""
     found = module.file_at(pc - 1)
     if found is None:
-        return module.is_kernel_page  # its bytes are unknown, but that is where the trampolines are
+        return None if module.native.is_generated else module.is_kernel_page  # that holds trampolines
     file, address = found
     point = file.code_point(address, is_activation=False)
-    return code.follows_call(point) or signal.trampoline_rule(point) is not None
+    return code.follows_call(point) or signal.trampoline_rule(point) is not None or code.ends_fiber(point)
+
+
+def plan_fallback(sites: SiteTable, site: Site, module: CodeModule, arch: Arch) -> tuple[int, Rule | None]:
+    is_mapped, has_cfi = module.file_request is not None, sites.follows_cfi(site.number)
+    return fallback.plan_fallback(arch, is_mapped, module.native.is_generated, _point(site, module), has_cfi)
+
+
+def call_is_computed(site: Site, module: CodeModule) -> bool | None:
+    """None if the code is unknown."""
+    point = _point(site, module)
+    return point and code.call_is_computed(point)
+
+
+def never_returns(sites: SiteTable, site: Site, module: CodeModule) -> bool:
+    """An innermost frame needs CFI too, since a loop without a way out says little about its frame."""
+    point = _point(site, module)
+    is_sure = not site.is_activation or sites.follows_cfi(site.number)
+    return point is not None and is_sure and code.never_returns(point)
+
+
+def _point(site: Site, module: CodeModule) -> CodePoint | None:
+    found = module.file_at(site.address) if module.native.planning != Planning.NEVER else None
+    return found and found[0].code_point(found[1], site.is_activation)

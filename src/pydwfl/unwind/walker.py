@@ -124,8 +124,12 @@ class Walker:
             case Request.STEP_BY_LIBDW:
                 file, address = self._file_at(site)
                 cfi.take_step(self.walk, file.cfi_holder(site.in_debug_frame), cpu, address)
-            case Request.CHECK_CALL:
-                self._check_call(self.sites.site(self.walk.native.caller_site))
+            case Request.CHECK_CALL | Request.CHECK_CALLEE:
+                self._check(request, self.sites.site(self.walk.native.caller_site))
+            case Request.CHECK_RETURN:
+                self._check(request, site)
+            case Request.PLAN_FALLBACK:
+                self._plan_fallback(site, cpu)
             case Request.SEEK_FRAME:
                 self._seek_frame(site, cpu)
             case Request.STEP_BY_STACK:
@@ -194,6 +198,8 @@ class Walker:
 
         plan = plan_site(self.sites, site, self.sites.modules[site.module], self.walk.native.row)
         self.sites.set_follows_clone(site.number, plan.follows_clone)
+        if plan.is_planted:
+            self.sites.set_planted(site.number)
         match plan.step:
             case Stop(end=end):
                 self.sites.set_end(site.number, end)
@@ -202,11 +208,23 @@ class Walker:
             case Rule() as rule:
                 self.sites.set_rule(site.number, self._shared_rule(rule, cpu))
 
-    def _check_call(self, caller: Site) -> None:
-        from pydwfl.unwind.planning import may_return_to
+    def _plan_fallback(self, site: Site, cpu: CompiledArch) -> None:
+        from pydwfl.unwind.planning import plan_fallback
 
-        follows_call = may_return_to(self.sites.modules[caller.module], caller.address + 1)
-        self.sites.set_follows_call(caller.number, follows_call)
+        fallback, rule = plan_fallback(self.sites, site, self.sites.modules[site.module], cpu.arch)
+        self.sites.set_fallback(site.number, fallback, self._shared_rule(rule, cpu) if rule else None)
+
+    def _check(self, request: int, site: Site) -> None:
+        from pydwfl.unwind import planning
+
+        sites, module = self.sites, self.sites.modules[site.module]
+        match request:
+            case Request.CHECK_CALL:
+                sites.set_follows_call(site.number, planning.may_return_to(module, site.address + 1))
+            case Request.CHECK_CALLEE:
+                sites.set_call_is_computed(site.number, planning.call_is_computed(site, module))
+            case Request.CHECK_RETURN:
+                sites.set_never_returns(site.number, planning.never_returns(sites, site, module))
 
     def _seek_frame(self, site: Site, cpu: CompiledArch) -> None:
         from pydwfl.unwind.steps.lost_frame import seek_frame

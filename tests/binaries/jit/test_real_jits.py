@@ -98,9 +98,11 @@ def test_nodes_dump_unwinds(tmp_path, recorded):
         assert all(caller in name or name.startswith("Builtin") for name in named)
 
 
-def test_nodes_map_only_names(tmp_path, recorded):
+def test_nodes_frame_pointers_lead_through_code_that_its_map_names(tmp_path, recorded):
     samples = in_javascript(recorded, tmp_path, "--perf-basic-prof")
-    assert {(len(sample["frames"]), sample["end"]) for sample in samples} == {(1, "no-unwind-info")}
+    whole = [sample for sample in samples if sample["end"] == "complete"]
+    assert len(whole) >= 0.9 * len(samples)
+    assert {sample["frames"][1]["via"] for sample in whole} == {"frame-pointer"}
 
 
 def callers_in_extension(process):

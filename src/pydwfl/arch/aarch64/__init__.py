@@ -64,6 +64,7 @@ AARCH64 = Arch(
     result=0,
     lr=_LR,
     frame_pointer=_FP,
+    words_above_frame_pointer=2,
     callee_saved=frozenset({*range(19, 30), _VG}),
     handler_registers=frozenset(range(4)),
     perf_registers=same_numbers([*range(32), _VG]),

@@ -99,6 +99,7 @@ ARM = Arch(
     lr=14,
     pc=15,
     frame_pointer=11,
+    words_above_frame_pointer=2,
     callee_saved=frozenset(range(4, 12)),
     perf_registers=same_numbers(range(15)),
     perf_pc=(32, 15),  # older arm64 kernels leave slot 15 zero and fill only their own

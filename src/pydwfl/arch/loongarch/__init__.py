@@ -32,6 +32,7 @@ LOONGARCH64 = Arch(
     result=4,
     lr=_RA,
     frame_pointer=22,
+    words_above_frame_pointer=0,
     callee_saved=frozenset(range(22, 32)),
     handler_registers=frozenset(range(4, 8)),
     perf_registers=same_numbers(range(1, 32)),

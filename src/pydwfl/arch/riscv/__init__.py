@@ -62,6 +62,7 @@ RISCV64 = Arch(
     lr=_RA,
     millicode_lr=5,
     frame_pointer=8,
+    words_above_frame_pointer=0,
     callee_saved=frozenset({8, 9, *range(18, 28)}),
     handler_registers=frozenset(range(10, 14)),
     perf_registers=same_numbers(range(1, 32)),

@@ -17,7 +17,7 @@ typedef struct {
     uint8_t slot_count;
     uint8_t slot_of[PD_DWARF_NUMBERS];
     uint16_t number_of[PD_SLOTS];
-    uint8_t sp, lr, millicode_lr, pc, result;
+    uint8_t sp, lr, millicode_lr, pc, result, frame_pointer;
     uint64_t callee_saved, handler_registers;
     uint16_t handler_hint;
     uint8_t word_size;

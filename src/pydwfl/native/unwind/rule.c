@@ -51,11 +51,15 @@ static bool match_plt(const pd_cpu *cpu, const Dwarf_Op *ops, size_t count, uint
     return true;
 }
 
-static bool match_cfa(const pd_cpu *cpu, const Dwarf_Op *ops, size_t count, uint64_t address, pd_value *cfa)
+static bool match_cfa(const pd_cpu *cpu, const Dwarf_Op *ops, size_t count, uint64_t address, pd_rule *rule)
 {
+    pd_value *cfa = &rule->cfa;
     size_t used = match_sum(cpu, ops, count, cfa);
     if (!used || cfa->base == PD_CFA)
         return false;
+    if (used + 2 == count && ops[used].atom == DW_OP_deref && ops[used + 1].atom == DW_OP_plus_uconst &&
+        ops[used + 1].number < FARTHEST_SAVE)
+        rule->cfa_addend = (uint32_t)ops[--count].number;
     cfa->load = used + 1 == count && ops[used].atom == DW_OP_deref;
     return used + cfa->load == count || match_plt(cpu, ops, count, address, cfa);
 }
@@ -142,7 +146,7 @@ bool pd_rule_from_row(Dwarf_CFI *cfi, uint64_t address, const pd_cpu *cpu, pd_ru
 
     Dwarf_Op *ops;
     size_t count;
-    rule->is_plain = dwarf_frame_cfa(row, &ops, &count) == 0 && match_cfa(cpu, ops, count, address, &rule->cfa);
+    rule->is_plain = dwarf_frame_cfa(row, &ops, &count) == 0 && match_cfa(cpu, ops, count, address, rule);
     if (!rule->is_plain)
         rule->cfa.base = PD_NO_SLOT;
 

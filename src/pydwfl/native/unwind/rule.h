@@ -40,6 +40,7 @@ typedef struct {
     bool is_outermost; /* the return address is undefined */
     bool is_checked;   /* the return address must follow a call */
     pd_value cfa, return_address;
+    uint32_t cfa_addend; /* added to a CFA that is loaded */
     uint64_t same; /* slots that the row says are unchanged */
     uint64_t kept; /* `same`, and the callee-saved slots that libdw's backend would lose */
     uint32_t count; /* of `restored` */

@@ -16,6 +16,7 @@ typedef enum {
     PD_MAX_STACK,
     PD_RECORDED,
     PD_NO_USER_STACK,
+    PD_OTHER_STACK,
     PD_ENDS, /* how many there are */
 } pd_end;
 
@@ -34,6 +35,7 @@ struct pd_module {
     uint32_t id;
     uint8_t planning;
     uint8_t end; /* of a stack that cannot get past this module */
+    bool is_generated; /* by a JIT compiler */
     Dwarf_CFI *eh_frame, *debug_frame;
     const uint8_t *code; /* the bytes of `code_range`; may be null */
     pd_range code_range;
@@ -50,7 +52,17 @@ typedef struct {
     pd_rule rule;
 } pd_shared_rule;
 
-typedef enum { PD_UNASKED, PD_YES, PD_NO } pd_answer;
+typedef enum { PD_UNASKED, PD_YES, PD_NO, PD_UNSEEN /* the code's bytes are unknown */ } pd_answer;
+
+/* What is tried when a site's usual step fails. */
+typedef enum {
+    PD_FALLBACK_UNPLANNED,
+    PD_FALLBACK_NONE,
+    PD_FALLBACK_ROOT,          /* the frame is the one that the process began with */
+    PD_FALLBACK_BY_CODE,       /* the instructions, in place of the CFI */
+    PD_FALLBACK_WILD_CALL,     /* the PC is in no mapping, so a call may just have led there */
+    PD_FALLBACK_FRAME_POINTER, /* only for a chain that passes generated code */
+} pd_fallback;
 
 typedef enum {
     PD_RETURN,          /* a return address that a step found */
@@ -60,14 +72,16 @@ typedef enum {
 
 typedef struct {
     uint64_t address; /* the one looked up: in the file, and one less than a return address */
-    pd_shared_rule *shared;
+    pd_shared_rule *shared, *fallback_rule;
     uint32_t module;
     uint8_t kind;
     bool is_planned;
     bool in_debug_frame;
     bool follows_clone; /* a new thread runs this too: it has no caller, and clone gave it 0 */
     uint8_t end; /* if it has no rule */
-    uint8_t follows_call;    /* a pd_answer */
+    uint8_t fallback;
+    bool is_planted; /* a return address that was written, as a fiber's first, rather than left by a call */
+    uint8_t follows_call, call_is_computed, never_returns; /* each a pd_answer */
     uint8_t failed_attempts; /* stacks on which PD_STEP_BY_STACK found no rule */
 } pd_site;
 

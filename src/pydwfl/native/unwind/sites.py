@@ -18,6 +18,7 @@ def _names(enum: str, prefix: str) -> tuple[str, ...]:
 ENDS = _names("pd_end", "PD_")[: lib.PD_ENDS]
 VIAS = _names("pd_via", "PD_VIA_")
 KERNEL_MODULE: Final = lib.PD_MODULE_KERNEL
+_ANSWERS = {True: lib.PD_YES, False: lib.PD_NO, None: lib.PD_UNSEEN}
 
 
 class End:
@@ -27,6 +28,7 @@ class End:
     MISSING_BINARY: Final = lib.PD_MISSING_BINARY
     MISMATCHED_BINARY: Final = lib.PD_MISMATCHED_BINARY
     NO_UNWIND_INFO: Final = lib.PD_NO_UNWIND_INFO
+    OTHER_STACK: Final = lib.PD_OTHER_STACK
 
 
 class SiteKind:
@@ -37,9 +39,20 @@ class SiteKind:
     RECORDED_RETURN: Final = lib.PD_RECORDED_RETURN
 
 
+class Fallback:
+    """See `pd_fallback`."""
+
+    NONE: Final = lib.PD_FALLBACK_NONE
+    ROOT: Final = lib.PD_FALLBACK_ROOT
+    BY_CODE: Final = lib.PD_FALLBACK_BY_CODE
+    WILD_CALL: Final = lib.PD_FALLBACK_WILD_CALL
+    FRAME_POINTER: Final = lib.PD_FALLBACK_FRAME_POINTER
+
+
 class Planning:
     """Which sites of a module Python is asked about; see `pd_planning`."""
 
+    NEVER: Final = lib.PD_PLAN_NEVER
     DOUBTFUL: Final = lib.PD_PLAN_DOUBTFUL
     ALWAYS: Final = lib.PD_PLAN_ALWAYS
     BY_STACK: Final = lib.PD_PLAN_BY_STACK
@@ -109,5 +122,22 @@ class SiteTable:
         site.failed_attempts += 1
         return site.failed_attempts
 
-    def set_follows_call(self, number: int, follows_call: bool) -> None:
-        self.native.sites[number].follows_call = lib.PD_YES if follows_call else lib.PD_NO
+    def set_planted(self, number: int) -> None:
+        self.native.sites[number].is_planted = True
+
+    def follows_cfi(self, number: int) -> bool:
+        shared = self.native.sites[number].shared
+        return bool(shared) and shared.rule.via == lib.PD_VIA_CFI
+
+    def set_fallback(self, number: int, fallback: int, rule: "pd_shared_rule | None") -> None:
+        site = self.native.sites[number]
+        site.fallback, site.fallback_rule = fallback, rule or ffi.NULL
+
+    def set_follows_call(self, number: int, follows_call: bool | None) -> None:
+        self.native.sites[number].follows_call = _ANSWERS[follows_call]
+
+    def set_call_is_computed(self, number: int, is_computed: bool | None) -> None:
+        self.native.sites[number].call_is_computed = _ANSWERS[is_computed]
+
+    def set_never_returns(self, number: int, never_returns: bool | None) -> None:
+        self.native.sites[number].never_returns = _ANSWERS[never_returns]

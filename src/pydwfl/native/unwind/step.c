@@ -1,6 +1,9 @@
 #include "unwind/internal/step.h"
 
 enum { FARTHEST_FRAME = 1 << 16 };
+enum { LOWEST_STACK = 1 << 16, BELOW_SP = 512 }; /* how far a frame may reach below SP */
+/* A step that goes up by more than this is taken to change stacks. Large frames hang on the frame pointer. */
+enum { LARGEST_FRAME = 1 << 17, LARGEST_BY_FRAME_POINTER = 1 << 23 };
 
 bool pd_walk_read(const pd_walk *walk, uint64_t address, uint64_t *word)
 {
@@ -11,6 +14,8 @@ bool pd_walk_read(const pd_walk *walk, uint64_t address, uint64_t *word)
         *word = word_at(cpu, memory->bytes + offset);
     else if (memory->read_word && memory->read_word(memory->context, address, word))
         *word &= cpu->address_mask;
+    else if (address && address == walk->assumed_at)
+        *word = walk->assumed_word;
     else
         return false;
     return true;
@@ -50,6 +55,7 @@ static bool evaluate(pd_walk *walk, const pd_value *value, step_facts facts, uin
     if (!value->load || pd_walk_read(walk, sum, result))
         return true;
     walk->ran_past_copy |= sum >= stack_pointer(walk);
+    walk->unreadable = sum;
     return false;
 }
 
@@ -72,33 +78,65 @@ static const pd_value *saved_sp(const pd_rule *rule)
     return NULL;
 }
 
+/* Whether the CFA is read from just below SP, where perf copies nothing. */
+static bool keeps_cfa_below_sp(const pd_rule *rule)
+{
+    return rule->cfa.load && rule->cfa.base == rule->cpu->sp && rule->cfa.offset < 0;
+}
+
 bool step_can_seek_frame(const pd_walk *walk, const pd_rule *rule)
 {
-    return !is_known(&walk->registers, rule->cfa.base) && rule->cfa.base < PD_SLOTS && !rule->cfa.load &&
-           rule->is_plain && rule->return_address.base == PD_CFA && saved_sp(rule);
+    uint64_t word;
+    if (!rule->is_plain || rule->return_address.base != PD_CFA)
+        return false;
+    if (rule->cfa.load)
+        return keeps_cfa_below_sp(rule) && !pd_walk_read(walk, stack_pointer(walk) + (uint64_t)rule->cfa.offset, &word);
+    return !is_known(&walk->registers, rule->cfa.base) && rule->cfa.base < PD_SLOTS && saved_sp(rule);
+}
+
+/* The lowest CFA above `after` that a copy of the word below SP, left further down the stack, would give. */
+static uint64_t next_copied_cfa(const pd_walk *walk, const pd_rule *rule, uint64_t after)
+{
+    uint64_t sp = stack_pointer(walk), lowest = sp + FARTHEST_FRAME, word;
+    for (uint64_t at = sp; at < lowest && pd_walk_read(walk, at, &word); at += rule->cpu->word_size) {
+        uint64_t cfa = word + rule->cfa_addend;
+        if (word > at && cfa > after && cfa < lowest)
+            lowest = cfa;
+    }
+    return lowest - sp < FARTHEST_FRAME ? lowest : 0;
+}
+
+/* The lowest CFA above `after` for which the frame's saved SP is the caller's SP that this CFA implies. */
+static uint64_t next_saved_cfa(const pd_walk *walk, const pd_rule *rule, uint64_t after)
+{
+    uint64_t lowest = stack_pointer(walk) + (uint64_t)rule->cfa.offset, saved = (uint64_t)saved_sp(rule)->offset, word;
+    uint64_t cfa = after ? after + rule->cpu->word_size : lowest;
+    for (; cfa - lowest < FARTHEST_FRAME && pd_walk_read(walk, cfa + saved, &word); cfa += rule->cpu->word_size)
+        if (word == cfa - rule->cpu->cfa_above_sp)
+            return cfa;
+    return 0;
 }
 
 uint64_t pd_walk_seek_frame(pd_walk *walk, uint64_t after, uint64_t *return_address)
 {
     const pd_rule *rule = &walk->sites->sites[walk->site].shared->rule;
-    const pd_value *saved = saved_sp(rule);
-    uint64_t lowest = stack_pointer(walk) + (uint64_t)rule->cfa.offset, word;
-    step_facts facts = {.has_cfa = true, .cfa = after ? after + rule->cpu->word_size : lowest};
-    for (; facts.cfa - lowest < FARTHEST_FRAME; facts.cfa += rule->cpu->word_size) {
-        if (!pd_walk_read(walk, facts.cfa + (uint64_t)saved->offset, &word))
+    step_facts facts = {.has_cfa = true, .cfa = after};
+    while ((facts.cfa = (rule->cfa.load ? next_copied_cfa : next_saved_cfa)(walk, rule, facts.cfa)))
+        if (evaluate(walk, &rule->return_address, facts, return_address) &&
+            pd_space_find(walk->process.space, *return_address &= walk->pc_mask))
             break;
-        if (word == facts.cfa - rule->cpu->cfa_above_sp && evaluate(walk, &rule->return_address, facts, &word)) {
-            *return_address = word & walk->pc_mask;
-            return facts.cfa;
-        }
-    }
-    return 0;
+    return facts.cfa;
 }
 
 void pd_walk_assume_cfa(pd_walk *walk, uint64_t cfa)
 {
     const pd_rule *rule = &walk->sites->sites[walk->site].shared->rule;
-    set(&walk->registers, rule->cfa.base, (cfa - (uint64_t)rule->cfa.offset) & rule->cpu->address_mask);
+    if (rule->cfa.load) {
+        walk->assumed_at = stack_pointer(walk) + (uint64_t)rule->cfa.offset;
+        walk->assumed_word = cfa - rule->cfa_addend;
+    } else {
+        set(&walk->registers, rule->cfa.base, (cfa - (uint64_t)rule->cfa.offset) & rule->cpu->address_mask);
+    }
 }
 
 /* The usual step, without a check for each value: all come from one frame, and all of that was copied. */
@@ -119,6 +157,7 @@ step_facts step_replay(pd_walk *walk, const pd_rule *rule)
     pd_registers *caller = &walk->caller;
     step_facts facts = {0};
     facts.has_cfa = evaluate(walk, &rule->cfa, facts, &facts.cfa);
+    facts.cfa = (facts.cfa + rule->cfa_addend) & rule->cpu->address_mask;
     facts.has_pc = facts.has_cfa && replay_whole_frame(walk, rule, facts.cfa);
     if (facts.has_pc)
         return facts;
@@ -178,13 +217,52 @@ static bool leaves_back_chain(const pd_walk *walk, uint64_t cfa)
     return link != cfa;
 }
 
+/* Whether an address that the rule led to lies on another stack than SP. */
+static bool is_on_other_stack(const pd_walk *walk, const pd_rule *rule, uint64_t address)
+{
+    const pd_cpu *cpu = rule->cpu;
+    uint64_t sp = stack_pointer(walk);
+    bool is_by_register = rule->is_plain && !rule->cfa.load && rule->via != PD_VIA_SIGNAL && !walk->is_falling_back;
+    if (address < LOWEST_STACK || address % 4 || address >> 57)
+        return false;
+    if (address < sp)
+        return sp - address > BELOW_SP;
+    if (is_by_register && rule->cfa.base == cpu->sp && !saved_sp(rule))
+        return false;
+    bool may_be_large = is_by_register && (rule->cfa.base == cpu->frame_pointer || cpu->frame_pointer == PD_NO_SLOT);
+    return address - sp > (may_be_large ? LARGEST_BY_FRAME_POINTER : LARGEST_FRAME);
+}
+
+/* Why the stack ends, when a value that the step needs could not be had. */
+static int end_for_lack_of_a_value(const pd_walk *walk, const pd_rule *rule, step_facts facts)
+{
+    uint64_t address = facts.has_cfa ? facts.cfa : walk->unreadable;
+    if (!walk->may_have_crashed && (walk->is_off_copy || is_on_other_stack(walk, rule, address)))
+        return PD_OTHER_STACK;
+    return walk->ran_past_copy ? PD_TRUNCATED : PD_BAD_FRAME;
+}
+
+static bool has_passed(const pd_walk *walk, uint64_t sp)
+{
+    for (size_t i = walk->frames.count - walk->depth; i < walk->frames.count; i++)
+        if (walk->frames.sps[i] == sp)
+            return true;
+    return false;
+}
+
+uint64_t step_strip_signature(const pd_walk *walk, uint64_t pc)
+{
+    const pd_cpu *cpu = walk->process.cpu;
+    uint64_t plain = pc & cpu->pc_mask & cpu->address_mask, stripped = pc & walk->pc_mask;
+    return stripped != plain && pd_space_find(walk->process.space, stripped) ? stripped : plain;
+}
+
 int step_repair(pd_walk *walk, const pd_rule *rule, step_facts facts)
 {
     const pd_cpu *cpu = rule->cpu;
     pd_registers *caller = &walk->caller;
     bool is_signal = rule->via == PD_VIA_SIGNAL;
     bool is_activation = walk->sites->sites[walk->site].kind == PD_ACTIVATION;
-    int for_lack_of_a_value = walk->ran_past_copy ? PD_TRUNCATED : PD_BAD_FRAME;
 
     if (rule->via == PD_VIA_CFI && rule->is_plain && is_activation && !cpu->saves_below_sp)
         recover_popped(walk, rule, &facts);
@@ -192,15 +270,19 @@ int step_repair(pd_walk *walk, const pd_rule *rule, step_facts facts)
         leaves_back_chain(walk, facts.cfa))
         return PD_BAD_FRAME;
     if (!facts.has_pc)
-        return for_lack_of_a_value;
-    caller->pc &= walk->pc_mask;
-    if (caller->pc == 0)
-        return cpu->zero_return_is_outermost && rule->via == PD_VIA_CFI ? PD_COMPLETE : PD_BAD_FRAME;
+        return end_for_lack_of_a_value(walk, rule, facts);
+    caller->pc = is_signal ? step_strip_signature(walk, caller->pc) : caller->pc & walk->pc_mask;
+    if (caller->pc == 0 && !is_signal) {
+        walk->returns_to_zero = true;
+        uint64_t link;
+        bool ends_back_chain = facts.has_cfa && pd_walk_read(walk, facts.cfa, &link) && !link;
+        return cpu->zero_return_is_outermost && (rule->via == PD_VIA_CFI || ends_back_chain) ? PD_COMPLETE : PD_BAD_FRAME;
+    }
 
     /* The CFA fixes the caller's SP, even where the CFI keeps a copy in a register that was not sampled. */
     if (!is_known(caller, cpu->sp) || rule->same & slot_bit(cpu->sp)) {
         if (!facts.has_cfa)
-            return for_lack_of_a_value;
+            return end_for_lack_of_a_value(walk, rule, facts);
         set(caller, cpu->sp, facts.cfa - (rule->via == PD_VIA_CFI ? cpu->cfa_above_sp : 0));
     }
     if (pd_rule_returns_from_above_cfa(rule) && facts.has_cfa && caller->values[cpu->sp] == facts.cfa)
@@ -210,6 +292,8 @@ int step_repair(pd_walk *walk, const pd_rule *rule, step_facts facts)
 
     uint64_t sp = stack_pointer(walk), caller_sp = caller->values[cpu->sp];
     bool may_lack_a_frame = is_activation || !rule->return_address.load || cpu->has_back_chain;
+    if (caller_sp < sp) /* only CFI can lead to another stack */
+        return rule->via == PD_VIA_CFI && !has_passed(walk, caller_sp) ? STEP_IS_SOUND : PD_BAD_FRAME;
     bool advances = caller_sp > sp || (caller_sp == sp && may_lack_a_frame && caller->pc != walk->registers.pc);
     return advances ? STEP_IS_SOUND : PD_BAD_FRAME;
 }
@@ -218,6 +302,12 @@ void step_commit(pd_walk *walk)
 {
     const pd_rule *rule = walk->rule;
     pd_registers *registers = &walk->registers;
+    uint64_t caller_sp = walk->caller.values[rule->cpu->sp];
+    bool is_copied = caller_sp - walk->memory.start <= walk->memory.size;
+    if (is_copied || walk->memory.read_word)
+        walk->is_off_copy = false;
+    else
+        walk->is_off_copy |= is_on_other_stack(walk, rule, caller_sp);
     for (uint64_t rest = walk->caller.known; rest; rest &= rest - 1) {
         int slot = __builtin_ctzll(rest);
         registers->values[slot] = walk->caller.values[slot];

@@ -4,10 +4,12 @@
 #include "common/internal/prefetch.h"
 #include "unwind/internal/step.h"
 #include "unwind/internal/fast_path.h"
+#include "unwind/internal/trial.h"
 
-enum { ENTER_FIRST, STEP, ENTER_CALLER, RESOLVE_CHAIN, ENDED };
+enum { ENTER_FIRST, STEP, FALL_BACK, ENTER_CALLER, RESOLVE_CHAIN, ENDED };
 enum { GO_ON = -1 }; /* in place of a request */
 enum { FARTHEST_TRAMPOLINE = 4096 }; /* above SP */
+enum { LONGEST_TRIAL = 1 << 16 };    /* in frames beyond the depth limit */
 enum { FEWEST_ADDRESS_BITS = 36 };
 
 void pd_walk_clear(pd_walk *walk)
@@ -49,8 +51,18 @@ bool pd_walk_push(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via)
 
 static int finish(pd_walk *walk, int end)
 {
-    walk->end = (uint8_t)end;
+    walk->end = (uint8_t)trial_conclude(walk, end);
     walk->phase = ENDED;
+    return GO_ON;
+}
+
+/* The step has failed. Unless it lacked a file or a part of the stack, the site's fallback gets one chance. */
+static int fail(pd_walk *walk, int end)
+{
+    if (walk->is_falling_back || (end != PD_NO_UNWIND_INFO && end != PD_BAD_FRAME && end != PD_UNMAPPED))
+        return finish(walk, end);
+    walk->failure = (uint8_t)end;
+    walk->phase = FALL_BACK;
     return GO_ON;
 }
 
@@ -84,7 +96,8 @@ void pd_walk_begin(pd_walk *walk)
     prefetch_frames(walk);
     const pd_cpu *cpu = walk->process.cpu;
     pd_registers *registers = &walk->registers;
-    registers->pc &= cpu->pc_mask & cpu->address_mask;
+    walk->pc_mask = code_address_mask(&walk->process);
+    registers->pc = step_strip_signature(walk, registers->pc);
     if (cpu->address_mask != UINT64_MAX)
         for (uint8_t slot = 0; slot < cpu->slot_count; slot++)
             registers->values[slot] &= cpu->address_mask;
@@ -92,9 +105,8 @@ void pd_walk_begin(pd_walk *walk)
         registers->values[cpu->pc] = registers->pc;
         registers->known |= slot_bit(cpu->pc);
     }
-    walk->pc_mask = code_address_mask(&walk->process);
     walk->depth = 0;
-    walk->ran_past_copy = false;
+    walk->ran_past_copy = walk->is_off_copy = walk->trial.is_open = false;
     walk->phase = ENTER_FIRST;
 }
 
@@ -107,6 +119,7 @@ void pd_walk_begin_chain(pd_walk *walk, const uint64_t *chain, uint32_t depth, b
     walk->chain_via = PD_VIA_RECORDED;
     walk->chain_end = PD_RECORDED;
     walk->depth = 0;
+    walk->trial.is_open = false;
     walk->phase = RESOLVE_CHAIN;
 }
 
@@ -136,11 +149,12 @@ static int find_site(pd_walk *walk, uint64_t pc, pd_site_kind kind, uint32_t *si
 
 static int enter(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via)
 {
-    if (walk->depth == walk->max_depth)
+    if (walk->depth >= walk->max_depth + (walk->trial.is_open ? LONGEST_TRIAL : 0))
         return finish(walk, PD_MAX_STACK);
     walk->depth++;
     walk->attempt = 0;
-    walk->was_sought = false;
+    walk->was_sought = walk->is_falling_back = walk->returns_to_zero = false;
+    walk->unreadable = walk->assumed_at = 0;
     walk->module = walk->mapping ? walk->mapping->module : NULL;
     if (!pd_walk_push(walk, site, pc, via))
         return PD_NO_MEMORY;
@@ -173,8 +187,8 @@ static int resolve_chain(pd_walk *walk)
 /* A checked rule failed its check. Where rules are tried in turn, the next one gets its chance. */
 static int reject(pd_walk *walk, int end)
 {
-    if (walk->module->planning != PD_PLAN_BY_STACK)
-        return finish(walk, end);
+    if (walk->is_falling_back || walk->module->planning != PD_PLAN_BY_STACK)
+        return fail(walk, end);
     walk->sites->sites[walk->site].is_planned = false;
     walk->attempt++;
     walk->phase = STEP;
@@ -188,35 +202,97 @@ static bool is_on_stack(pd_walk *walk, const pd_registers *registers)
     return registers->pc - registers->values[walk->process.cpu->sp] < FARTHEST_TRAMPOLINE;
 }
 
+/* Whether the call before a site may lead to code that is not in its file. Gives a request until that is known. */
+static int check_callee(pd_walk *walk, uint32_t site, pd_answer *is_computed)
+{
+    walk->caller_site = site;
+    *is_computed = walk->sites->sites[site].call_is_computed;
+    return *is_computed == PD_UNASKED ? PD_CHECK_CALLEE : GO_ON;
+}
+
+/* Generated code that keeps no frame pointer still has its caller's, which would pass over that caller. Then either
+ * the call that the chain came out at cannot reach generated code, or the true return address is near SP. */
+static int check_chain_exit(pd_walk *walk, bool *is_sound)
+{
+    const pd_cpu *cpu = walk->process.cpu;
+    const uint64_t *sps = walk->frames.sps + walk->frames.count - 2;
+    pd_answer is_computed;
+    int request = check_callee(walk, walk->site, &is_computed);
+    *is_sound = is_computed == PD_YES;
+    uint64_t word, record = sps[1] - 2 * cpu->word_size;
+    for (uint64_t at = sps[0]; request == GO_ON && *is_sound && at < record && at < sps[0] + 16; at += cpu->word_size) {
+        uint32_t site;
+        if (!pd_walk_read(walk, at, &word) || !pd_space_find(walk->process.space, word &= walk->pc_mask))
+            continue;
+        if ((request = find_site(walk, word, PD_RETURN, &site)) == GO_ON)
+            request = check_callee(walk, site, &is_computed);
+        *is_sound = is_computed != PD_YES;
+    }
+    return request;
+}
+
+/* Checks a return address that may be garbage. Leaves the phase as it is if it passes. */
+static int check_return_address(pd_walk *walk, uint32_t site)
+{
+    int end = walk->rule->is_checked ? walk->mapping->module->end : PD_BAD_FRAME;
+    pd_answer answer = walk->sites->sites[site].follows_call;
+    walk->caller_site = site;
+    if (answer == PD_UNASKED)
+        return PD_CHECK_CALL;
+    if (answer == PD_YES && !walk->module) { /* a wild call is never a plain one */
+        int request = check_callee(walk, site, &answer);
+        if (request != GO_ON)
+            return request;
+    }
+    if (answer == PD_NO || (answer == PD_UNSEEN && walk->module && walk->module->planning == PD_PLAN_BY_STACK))
+        return reject(walk, end);
+    if (answer == PD_UNSEEN)
+        trial_open(walk, end);
+    return GO_ON;
+}
+
 static int enter_caller(pd_walk *walk)
 {
     const pd_rule *rule = walk->rule;
+    bool is_signal = rule->via == PD_VIA_SIGNAL;
+    bool ends_trial = walk->trial.is_open && (rule->via == PD_VIA_CFI || rule->via == PD_VIA_EXIDX) &&
+                      !walk->is_falling_back && !walk->module->is_generated;
+    int request;
+    if (ends_trial) {
+        bool is_sound = trial_is_passed(walk);
+        if (is_sound && walk->trial.chain_depth == walk->depth && (request = check_chain_exit(walk, &is_sound)) != GO_ON)
+            return request;
+        if (!is_sound)
+            return finish(walk, PD_BAD_FRAME);
+    }
     uint32_t site;
-    int request = find_site(walk, walk->caller.pc, rule->via == PD_VIA_SIGNAL ? PD_ACTIVATION : PD_RETURN, &site);
-    if (request != GO_ON)
+    if ((request = find_site(walk, walk->caller.pc, is_signal ? PD_ACTIVATION : PD_RETURN, &site)) != GO_ON)
         return request;
-    if (!walk->mapping && !rule->is_checked && is_on_stack(walk, &walk->caller)) {
+    uint8_t sp = rule->cpu->sp;
+    if (is_signal) {
+        if (!walk->mapping)
+            trial_open(walk, PD_UNMAPPED);
+    } else if (!walk->mapping) {
+        /* A return address in no mapping may be garbage, so it is not shown as a frame. */
+        if (rule->is_checked)
+            return reject(walk, PD_NO_UNWIND_INFO);
         walk->caller_site = site;
-        return PD_READ_STACK_CODE;
+        return is_on_stack(walk, &walk->caller) ? PD_READ_STACK_CODE : fail(walk, PD_UNMAPPED);
+    } else if (rule->is_checked || walk->trial.is_open || walk->caller.values[sp] < walk->registers.values[sp]) {
+        if ((request = check_return_address(walk, site)) != GO_ON || walk->phase != ENTER_CALLER)
+            return request;
     }
-    /* A return address in no mapping may be garbage, so it is not shown as a frame. */
-    if (!walk->mapping)
-        return rule->is_checked ? reject(walk, PD_NO_UNWIND_INFO) : finish(walk, PD_UNMAPPED);
-    pd_answer follows_call = walk->sites->sites[site].follows_call;
-    if (rule->is_checked && follows_call != PD_YES) {
-        walk->caller_site = site;
-        return follows_call == PD_UNASKED ? PD_CHECK_CALL : reject(walk, walk->mapping->module->end);
-    }
+    walk->trial.is_open &= !ends_trial;
     step_commit(walk);
     if (walk->return_slot_count < PD_RETURN_SLOTS)
-        walk->return_slots[walk->return_slot_count++] = walk->registers.values[rule->cpu->sp] - rule->cpu->word_size;
+        walk->return_slots[walk->return_slot_count++] = walk->registers.values[sp] - rule->cpu->word_size;
     request = enter(walk, site, walk->registers.pc, walk->was_sought ? PD_VIA_FRAME_POINTER : rule->via);
-    if (request == GO_ON && walk->phase == STEP && walk->replay)
+    if (request == GO_ON && walk->phase == STEP && walk->replay && !walk->trial.is_open)
         fast_path_run(walk);
     return request;
 }
 
-/* A handler returns to the first instruction of its trampoline, not to one that follows a call. */
+/* A handler, or a fiber's function, returns to a trampoline's first instruction, not to one that follows a call. */
 static bool mark_as_trampoline(pd_walk *walk)
 {
     pd_site site = walk->sites->sites[walk->site];
@@ -233,11 +309,36 @@ static int conclude_step(pd_walk *walk, const pd_rule *rule, step_facts facts)
     if (rule->via == PD_VIA_SIGNAL && !mark_as_trampoline(walk))
         return PD_NO_MEMORY;
     int end = rule->is_outermost ? PD_COMPLETE : step_repair(walk, rule, facts);
+    if (end == PD_COMPLETE || (end != STEP_IS_SOUND && rule->via == PD_VIA_SIGNAL))
+        return finish(walk, end);
     if (end != STEP_IS_SOUND)
-        return rule->is_checked ? reject(walk, end == PD_TRUNCATED ? end : PD_NO_UNWIND_INFO) : finish(walk, end);
+        return rule->is_checked ? reject(walk, end == PD_BAD_FRAME ? PD_NO_UNWIND_INFO : end) : fail(walk, end);
     walk->rule = rule;
     walk->phase = ENTER_CALLER;
     return GO_ON;
+}
+
+static int fall_back(pd_walk *walk)
+{
+    const pd_site *site = &walk->sites->sites[walk->site];
+    /* Start-up code may leave zero for a function that never returns. Under any other, zero is damage. */
+    if (walk->returns_to_zero && site->never_returns != PD_NO && site->never_returns != PD_UNSEEN)
+        return site->never_returns == PD_YES ? finish(walk, PD_COMPLETE) : PD_CHECK_RETURN;
+    if (!walk->module && walk->depth == 1 && !walk->may_have_crashed)
+        return finish(walk, walk->failure);
+    if (site->fallback == PD_FALLBACK_UNPLANNED)
+        return PD_PLAN_FALLBACK;
+    if (!site->fallback_rule)
+        return finish(walk, site->fallback == PD_FALLBACK_ROOT ? PD_COMPLETE : walk->failure);
+    trial_open(walk, walk->failure);
+    if (site->fallback == PD_FALLBACK_FRAME_POINTER) {
+        walk->trial.followed_frame_pointer = true;
+        walk->trial.chain_depth = walk->module->is_generated ? walk->depth + 1 : 0;
+    }
+    walk->is_falling_back = true;
+    walk->was_sought = false;
+    const pd_rule *rule = &site->fallback_rule->rule;
+    return conclude_step(walk, rule, step_replay(walk, rule));
 }
 
 static bool replay_finds_caller(const pd_walk *walk, const pd_rule *rule, step_facts facts)
@@ -272,9 +373,11 @@ static int step(pd_walk *walk)
 {
     const pd_site *site = &walk->sites->sites[walk->site];
     if (!walk->module)
-        return is_on_stack(walk, &walk->registers) ? PD_READ_STACK_CODE : finish(walk, PD_UNMAPPED);
+        return is_on_stack(walk, &walk->registers) ? PD_READ_STACK_CODE : fail(walk, PD_UNMAPPED);
     if (!site->is_planned)
         return plan(walk);
+    if (site->is_planted)
+        return mark_as_trampoline(walk) ? finish(walk, PD_COMPLETE) : PD_NO_MEMORY;
     uint8_t result = walk->process.cpu->result;
     if (site->follows_clone && !(walk->registers.known & slot_bit(result)))
         return finish(walk, PD_NO_UNWIND_INFO);
@@ -282,7 +385,7 @@ static int step(pd_walk *walk)
         return finish(walk, PD_COMPLETE);
     const pd_shared_rule *shared = site->shared;
     if (!shared)
-        return is_on_stack(walk, &walk->registers) ? PD_READ_STACK_CODE : finish(walk, site->end);
+        return is_on_stack(walk, &walk->registers) ? PD_READ_STACK_CODE : fail(walk, site->end);
 
     const pd_rule *rule = &shared->rule;
     step_prepare(walk, rule);
@@ -305,6 +408,7 @@ void pd_walk_offer_step(pd_walk *walk, const pd_registers *caller, uint64_t unre
     const pd_rule *rule = &shared->rule;
     step_facts facts = {0};
     walk->ran_past_copy |= unreadable && unreadable >= walk->registers.values[rule->cpu->sp];
+    walk->unreadable = unreadable;
     if (rule->is_plain) {
         facts = step_replay(walk, rule);
         bool steps = replay_finds_caller(walk, rule, facts);
@@ -338,7 +442,7 @@ void pd_walk_pass_trampoline(pd_walk *walk, const pd_shared_rule *shared)
 {
     int request;
     if (!shared) {
-        request = finish(walk, walk->mapping ? walk->sites->sites[walk->site].end : PD_UNMAPPED);
+        request = fail(walk, walk->phase == STEP && walk->module ? walk->sites->sites[walk->site].end : PD_UNMAPPED);
     } else if (walk->phase == ENTER_CALLER) {
         step_commit(walk);
         request = enter(walk, walk->caller_site, walk->registers.pc, walk->rule->via);
@@ -359,6 +463,9 @@ pd_request pd_walk_run(pd_walk *walk)
             break;
         case STEP:
             request = step(walk);
+            break;
+        case FALL_BACK:
+            request = fall_back(walk);
             break;
         case ENTER_CALLER:
             request = enter_caller(walk);

@@ -8,6 +8,9 @@ typedef enum {
     PD_BIND_MAPPING,    /* fill in `mapping` */
     PD_PLAN_SITE,       /* settle the rule or the end of `site`, whose CFI is `row` */
     PD_CHECK_CALL,      /* settle `follows_call` of `caller_site` */
+    PD_CHECK_CALLEE,    /* settle `call_is_computed` of `caller_site` */
+    PD_CHECK_RETURN,    /* settle `never_returns` of `site` */
+    PD_PLAN_FALLBACK,   /* settle the fallback of `site` */
     PD_STEP_BY_LIBDW,   /* take libdw's step from `site`, and pass it to pd_walk_offer_step */
     PD_STEP_BY_STACK,   /* pass the rule for this `attempt` to pd_walk_try_rule */
     PD_SEEK_FRAME,      /* pass the CFA of `site` to pd_walk_assume_cfa, if it can be found */
@@ -49,6 +52,15 @@ typedef struct {
     bool loads_sp;
 } pd_fast_step;
 
+/* See internal/trial.h. */
+typedef struct {
+    bool is_open, followed_frame_pointer, met_generated_code;
+    uint8_t end;       /* this and the next two are restored if the trial fails */
+    uint32_t depth;
+    pd_module *module;
+    uint32_t chain_depth; /* of the last frame that a frame pointer in generated code led to */
+} pd_trial;
+
 enum { PD_RETURN_SLOTS = 256, PD_FAST_STEPS = 8192 };
 
 typedef struct {
@@ -61,6 +73,7 @@ typedef struct {
     pd_process_view process;
     pd_memory memory;
     pd_registers registers;
+    bool may_have_crashed; /* else a first PC in no mapping is running code whose mapping was not recorded */
 
     /* The frame being stepped from. */
     uint32_t site, depth, attempt;
@@ -68,6 +81,13 @@ typedef struct {
     pd_cfi_row row;         /* for PD_PLAN_SITE */
     bool ran_past_copy; /* a register was lost because the stack copy ended */
     bool was_sought;    /* PD_SEEK_FRAME has been asked */
+    bool is_off_copy;   /* the walk has moved to another stack */
+    bool is_falling_back;
+    uint8_t failure;    /* the end that the usual step came to */
+    bool returns_to_zero;
+    uint64_t unreadable; /* an address that this step could not read, or 0 */
+    uint64_t assumed_at, assumed_word; /* a word below SP, which the copy lacks but pd_walk_assume_cfa implies */
+    pd_trial trial;
     uint64_t pc_mask;
     uint64_t stack_code; /* a PC that lies on the stack, where older kernels write signal trampolines */
 
@@ -111,8 +131,8 @@ void pd_walk_try_rule(pd_walk *walk, pd_shared_rule *shared, bool is_settled);
 /* Goes on through the code at `stack_code`. `shared` is null if that is no signal trampoline. */
 void pd_walk_pass_trampoline(pd_walk *walk, const pd_shared_rule *shared);
 
-/* For a frame whose CFA is unknown: the next CFA above `after` (0 at first) for which the frame's saved SP is
- * the caller's SP that this CFA implies. 0 if there is none. */
+/* For a frame whose CFA is unknown: the next CFA above `after` (0 at first) that a saved SP on the stack
+ * points to. 0 if there is none. */
 uint64_t pd_walk_seek_frame(pd_walk *walk, uint64_t after, uint64_t *return_address);
 void pd_walk_assume_cfa(pd_walk *walk, uint64_t cfa);
 

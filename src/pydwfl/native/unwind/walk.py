@@ -27,6 +27,9 @@ class Request:
     BIND_MAPPING: Final = lib.PD_BIND_MAPPING
     PLAN_SITE: Final = lib.PD_PLAN_SITE
     CHECK_CALL: Final = lib.PD_CHECK_CALL
+    CHECK_CALLEE: Final = lib.PD_CHECK_CALLEE
+    CHECK_RETURN: Final = lib.PD_CHECK_RETURN
+    PLAN_FALLBACK: Final = lib.PD_PLAN_FALLBACK
     STEP_BY_LIBDW: Final = lib.PD_STEP_BY_LIBDW
     STEP_BY_STACK: Final = lib.PD_STEP_BY_STACK
     SEEK_FRAME: Final = lib.PD_SEEK_FRAME
@@ -91,7 +94,7 @@ class Walk:
             reader, borrowed = memory, ffi.new_handle(memory)
             walk.memory = _NULL, 0, 0, lib.py_read_word, borrowed
         walk.process = process.native
-        walk.registers = registers[0]
+        walk.registers, walk.may_have_crashed = registers[0], True
         self._frames.count = 0
         lib.pd_walk_begin(walk)
         while request := lib.pd_walk_run(walk):
@@ -142,7 +145,7 @@ class Walk:
         lib.pd_walk_pass_trampoline(self.native, rule or _NULL)
 
     def possible_frames(self) -> Iterator[tuple[int, int]]:
-        """The CFA and return address of each frame above SP whose saved SP fits its position."""
+        """The CFA and return address of each frame above SP that a saved SP points to."""
         cfa = 0
         while cfa := lib.pd_walk_seek_frame(self.native, cfa, self._word):
             yield cfa, self._word[0]

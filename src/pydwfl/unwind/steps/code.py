@@ -22,14 +22,14 @@ class FileCode:
 
     def __init__(self, point: CodePoint) -> None:
         self.decoder = decoder_class(point.arch)(point.arch, CodeImage(point.binary))
-        self._control = ControlFlow(self.decoder)
-        self.outermost = OutermostCode(self._control)
+        self.control = ControlFlow(self.decoder)
+        self.outermost = OutermostCode(self.control)
 
     @cached_property
     def analysis(self) -> "RuleFinder":
         from pydwfl.analysis.rules import RuleFinder  # most runs only ask which frames are outermost
 
-        return RuleFinder(self._control)
+        return RuleFinder(self.control)
 
     @cached_property
     def handlers(self) -> "HandlerInstallers":
@@ -69,9 +69,34 @@ def follows_call(point: CodePoint) -> bool:
     return file_code(point).decoder.call_before(point.pc) is not None
 
 
-def function_called(point: CodePoint) -> int | None:
-    """The function whose direct call returns to `point`."""
-    decoder = file_code(point).decoder
-    call = decoder.call_before(point.pc)
-    target = None if call is None else decoder.at(call).target
-    return None if target is None else target & point.arch.pc_mask
+def ends_fiber(point: CodePoint) -> bool:
+    """Whether the frame is the one that makecontext or its like put under a fiber's function."""
+    return not point.is_activation and file_code(point).outermost.ends_fiber(point.pc)
+
+
+def call_is_computed(point: CodePoint) -> bool:
+    """Whether `point` follows a call that may lead to any address."""
+    code = file_code(point)
+    call = code.decoder.call_before(point.pc)
+    return call is not None and code.control.is_computed(call)
+
+
+def never_returns(point: CodePoint) -> bool:
+    code = file_code(point)
+    if point.is_activation:
+        return all(map(code.control.never_returns_from, code.decoder.modes(point.pc)))
+    call = code.decoder.call_before(point.pc)
+    return call is not None and code.control.never_returns_from(call)
+
+
+def is_called_before(point: CodePoint, return_address: int) -> bool:
+    """Whether the direct call that returns to an address leads to `point`, perhaps by tail calls."""
+    code = file_code(point)
+    call = code.decoder.call_before(return_address)
+    target = None if call is None else code.decoder.at(call).target
+    if target is None:
+        return False
+    function = point.binary.symbols.at(point.address)
+    if function and function.start == target & point.arch.pc_mask:
+        return True
+    return not code.control.body(target).isdisjoint(code.decoder.modes(point.pc))

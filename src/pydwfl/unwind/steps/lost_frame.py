@@ -1,9 +1,9 @@
-"""Finds a frame whose frame pointer was lost, as when a leaf kept it in a register that was not sampled.
+"""Finds a frame whose CFA was kept where no sample reaches: in a register that was not sampled, or below SP.
 
-If the frame has a fixed size, the function's instructions give it. Otherwise the stack is searched, on CPUs
-whose prologues save SP in the frame itself, for a word that points back to its own frame. Frames that have
-already returned look the same, so the return address must also follow a direct call of this very function,
-and only one such frame may be found.
+If the frame has a fixed size, the function's instructions give it. Otherwise the stack is searched for an SP
+that the prologue saved, as s390x's do, and OpenSSL's before they move it below SP. Frames that have already
+returned look the same, so the return address must also follow a direct call of this very function, and only
+one such frame may be found.
 """
 
 from pydwfl.arch.compiled import CompiledArch
@@ -18,13 +18,11 @@ def seek_frame(walk: Walk, point: CodePoint, cpu: CompiledArch) -> None:
         sp = walk.native.registers.values[cpu.native.sp]
         walk.assume_cfa(sp + by_code.cfa.offset + cpu.arch.cfa_above_sp)
         return
-    function = point.binary.symbols.at(point.address)
-    if function is None:
-        return
-    bias, found = walk.native.registers.pc - point.pc, []
-    for cfa, return_address in walk.possible_frames():
-        caller = point._replace(pc=(return_address - bias) % (1 << 64), is_activation=False)
-        if code.function_called(caller) == function.start:
-            found.append(cfa)
+    bias = walk.native.registers.pc - point.pc
+    found = [
+        cfa
+        for cfa, return_address in walk.possible_frames()
+        if code.is_called_before(point, (return_address - bias) % (1 << 64))
+    ]
     if len(found) == 1:
         walk.assume_cfa(found[0])

@@ -47,7 +47,7 @@ static inline uint64_t value_in_frame(const pd_walk *walk, const pd_value *value
 /* Recovers what a rule needs and the frame lacks, before either kind of step. */
 void step_prepare(pd_walk *walk, const pd_rule *rule);
 
-/* Whether the CFA depends on a lost register, in a frame that pd_walk_seek_frame could recognise. */
+/* Whether the CFA depends on a lost register or word, in a frame that pd_walk_seek_frame could recognise. */
 bool step_can_seek_frame(const pd_walk *walk, const pd_rule *rule);
 
 /* Fills `walk->caller` with just what libdw would compute for the rule. */
@@ -55,6 +55,9 @@ step_facts step_replay(pd_walk *walk, const pd_rule *rule);
 
 /* Whether the replayed `walk->caller` is what libdw found. */
 bool step_agrees(const pd_walk *walk, const pd_rule *rule, const pd_registers *by_libdw);
+
+/* For an exact PC. One that is in no mapping either way is left whole, since it is what a crash shows. */
+uint64_t step_strip_signature(const pd_walk *walk, uint64_t pc);
 
 /* Repairs and checks `walk->caller`. Gives STEP_IS_SOUND, or why the stack ends here. */
 int step_repair(pd_walk *walk, const pd_rule *rule, step_facts facts);
