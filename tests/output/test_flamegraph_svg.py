@@ -1,6 +1,7 @@
 """The flame graph as a picture."""
 
 import io
+import pickle
 from xml.etree import ElementTree
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from pydwfl.output.flamegraph_svg import write_svg
 from pydwfl.output.functions import Base
 
-from support import pydwfl
+from support import ROOT, pydwfl
 from support.profiles import APP, SIMPLE, profile_of
 from support.recordings import DEMO
 
@@ -65,6 +66,12 @@ def test_recorded_text_stays_text():
     svg = picture([(APP._replace(event="<a>"), ["</title><script>&\0\udcff"], 1, 1)], title="<script>\uffff")
     assert boxes(svg)[1][0] == r"</title><script>&\x00\xff"
     assert {part.tag.partition("}")[2] for part in svg.iter()} == {"svg", "g", "title", "rect", "text"}
+
+
+def test_a_profile_pickled_by_the_first_release_is_drawn():
+    out = io.BytesIO()
+    write_svg(pickle.loads((ROOT / "tests/released/stored/profile.pickle").read_bytes()), out, "old")
+    assert "main" in [box[0] for box in boxes(ElementTree.fromstring(out.getvalue()))]
 
 
 def test_an_empty_profile_and_a_deep_one():

@@ -63,6 +63,15 @@ def test_callers_and_callees_count_each_stack_once():
     ]
 
 
+def test_a_python_functions_neighbours_lie_beyond_the_interpreter():
+    call, evaluate = (function(name, "/usr/bin/python3.13") for name in ("call", "evaluate"))
+    chain = ["py::main:a.py", evaluate, call, "py::pack:a.py", evaluate, "deflate"]
+    report = report_of([(APP, chain, 1, 1)])
+    found = report.neighbourhoods([*report.find("pack"), *report.find("deflate")])
+    names = [[link.subject.name for link in callers + callees] for _, callers, callees in found]
+    assert names == [["py::main:a.py", "deflate"], ["evaluate"]]
+
+
 def test_a_function_is_found_by_its_closest_name():
     names = ["run", "a::B<int>::run(int)", "a::step<int>(int)", "rerun", "py::load:/x/y.py"]
     report = report_of([(APP, [name], 1, 9 - n) for n, name in enumerate(names)])

@@ -1,12 +1,13 @@
 """Adds one event of a profile up by function, line, module or thread: what `pydwfl report` prints."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 from pydwfl.model import Location
 from pydwfl.output.functions import Functions
+from pydwfl.output.interpreter import is_interpreter, is_python_function
 from pydwfl.output.short_names import short_name
 from pydwfl.output.viewers import WHOLE_ENDS, ShownFrame, shown_frames
 from pydwfl.profile import Context, Profile, ProfileEntry
@@ -50,11 +51,13 @@ class Tally:
             if entry.context.end not in WHOLE_ENDS:
                 self.incomplete[entry.context.end] += weight
 
-    def calls(self, subjects: set[int]) -> Counter[tuple[int, int]]:
+    def calls(self, subjects: set[int], skipped: Set[int]) -> Counter[tuple[int, int]]:
         """The weight of each pair of a callee and its caller that has one of `subjects`, recursion aside."""
         weights = Counter[tuple[int, int]]()
         for _, stack, weight in self._stacks():
-            for call in () if subjects.isdisjoint(stack) else set(pairwise(stack)):
+            if subjects.isdisjoint(stack):
+                continue
+            for call in set(pairwise(subject for subject in stack if subject not in skipped)):
                 if call[0] != call[1] and not subjects.isdisjoint(call):
                     weights[call] += weight
         return weights
@@ -83,6 +86,7 @@ class Report:
         self.event, self.sort, self.has_base = event, sort, base is not None
         self._functions = Functions(profile, base)
         self._subjects = Numbering[Subject]()
+        self._interpreters: set[int] = set()
         self.tally = self._tally(profile)
         self.base = self._tally(Profile() if base is None else base)
 
@@ -106,8 +110,17 @@ class Report:
         return sorted(next(filter(None, found), []), key=lambda row: -row.total)
 
     def neighbourhoods(self, rows: Sequence[Row]) -> list[Neighbourhood]:
+        """Those of a Python function lie beyond the interpreter's frames, which are alike for all."""
         around = {self._subjects[row.subject]: Neighbourhood(row, [], []) for row in rows}
-        now, base = self.tally.calls(set(around)), self.base.calls(set(around))
+        python = {n: each for n, each in around.items() if is_python_function(each.row.subject.name)}
+        self._link(python, self._interpreters)
+        self._link({n: each for n, each in around.items() if n not in python}, set())
+        return list(around.values())
+
+    def _link(self, around: dict[int, Neighbourhood], skipped: Set[int]) -> None:
+        if not around:
+            return
+        now, base = (tally.calls(set(around), skipped) for tally in (self.tally, self.base))
         subjects = self._subjects.in_order
         for call in sorted({*now, *base}, key=lambda call: (-now[call], -base[call], call)):
             callee, caller = call
@@ -115,7 +128,6 @@ class Report:
                 around[callee].callers.append(Link(subjects[caller], now[call], base[call]))
             if caller in around:
                 around[caller].callees.append(Link(subjects[callee], now[call], base[call]))
-        return list(around.values())
 
     def _tally(self, profile: Profile) -> Tally:
         entries = [entry for entry in profile if entry.context.event == self.event]
@@ -147,4 +159,7 @@ class Report:
         if self.sort == "line" and frame.file:
             file = frame.file.rpartition("/")[2] if self.has_base else frame.file
             return Subject(f"{file}:{frame.line or 0}", module, name)
-        return Subject(name, module)
+        subject = Subject(name, module)
+        if is_interpreter(name, location.module):
+            self._interpreters.add(self._subjects[subject])
+        return subject
