@@ -25,7 +25,7 @@ def cited_paths(text, with_bare_names):
     code = re.findall(r"`([^`\n]+)`", FENCED.sub("", text))
     code += FENCED.findall(text) + re.findall(r"^    .*", text, re.MULTILINE)
     for word in re.findall(r"[^\s\"'(),=]+", " ".join(code)):
-        if not re.fullmatch(r"[\w.][-\w./]*", word) or word.startswith(NOT_IN_THE_CHECKOUT):
+        if not re.fullmatch(r"(?!\d)[\w.][-\w./]*", word) or word.startswith(NOT_IN_THE_CHECKOUT):
             continue
         if "/" not in word:
             if with_bare_names and SOURCE_FILE.search(word):

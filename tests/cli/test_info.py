@@ -46,3 +46,19 @@ def test_file_that_no_stack_reached_is_listed_without_places(tmp_path):
     data.mmap(1, 0x1000, 0x1000, "/nowhere/idle")
     lines = pydwfl("info", data.write(tmp_path / "perf.data")).stdout.splitlines()
     assert "  missing     /nowhere/idle (no build id recorded)" in lines
+
+
+def test_records_that_are_passed_over_are_counted(tmp_path):
+    data = PerfData()
+    data.event("cs", config=3)
+    data.comm(1, "used")
+    for time in 1, 2, 3:
+        data.add(14, data.pack("iiQ", 1, 1, time))
+    data.add(71, data.words([8, 0, 0, 0, 0]), payload=bytes(8))
+    data.add(63)
+    path = data.write(tmp_path / "perf.data")
+    assert info(path)["passed_over"] == {"SWITCH": 3, "AUXTRACE": 1, "type 63": 1}
+    assert info(path, "--off-cpu")["passed_over"] == {"AUXTRACE": 1, "type 63": 1}
+    text = pydwfl("info", path).stdout
+    assert "Records passed over\n       3 SWITCH\n" in text
+    assert "This is a hardware trace" in text

@@ -13,7 +13,9 @@ from pydwfl.cli.summary import describe_ends, describe_file
 from pydwfl.output.destination import destination
 from pydwfl.output.formats import ADDRESSES_ONLY
 from pydwfl.output.text import printable
+from pydwfl.perf.format.passed_over import passed_over
 from pydwfl.perf.recording import Opener, Recording
+from pydwfl.perf.selection import OFF_CPU
 from pydwfl.perf.summary import FileUse, Summary
 
 _MOST_PROCESSES = 10
@@ -32,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     read_pipes_to_the_end([file])
     with Opener(**keywords).open(file) as recording:
         with reading_progress(recording, wanted=True):
-            facts = _read_facts(recording)
+            facts = _read_facts(recording, arguments.off_cpu)
         summary, unreached = recording.summary, recording.unreached_files()
     if arguments.json:
         files = [_file_json(use, True) for use in summary.files] + [
@@ -47,16 +49,16 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _read_facts(recording: Recording) -> dict[str, Any]:
+def _read_facts(recording: Recording, off_cpu: bool) -> dict[str, Any]:
     stream = recording.stream
-    by_event: Counter[int] = Counter()
+    by_event: Counter[int | str] = Counter()
     by_process: Counter[tuple[int | None, str | None, str | None]] = Counter()
     times: list[int] = []
     for batch in recording.batches():
         rows = list(batch.rows)
         for number, count in Counter(row.thread for row in rows).items():
             thread = batch.threads[number]
-            by_event[thread.event_index] += count
+            by_event[OFF_CPU if thread.event == OFF_CPU else thread.event_index] += count
             by_process[thread.pid, thread.comm, thread.arch] += count
         times += [row.time for row in rows if row.has_time]
         times = [min(times), max(times)] if times else []
@@ -74,7 +76,9 @@ def _read_facts(recording: Recording) -> dict[str, Any]:
         "events": [
             {"name": event.name, "samples": by_event[index], "stack_size": event.user_stack_size}
             for index, event in enumerate(stream.events)
-        ],
+        ]
+        + [{"name": OFF_CPU, "samples": by_event[OFF_CPU], "stack_size": 0}] * off_cpu,
+        "passed_over": passed_over(stream, off_cpu),
         "processes": [
             {"pid": pid, "comm": comm, "arch": arch, "samples": count}
             for (pid, comm, arch), count in by_process.most_common()
@@ -113,6 +117,7 @@ def _lines(facts: dict[str, Any], summary: Summary, unreached: list[FileUse]) ->
             + (f", {e['stack_size']} bytes of stack" if e["stack_size"] else "")
             for e in facts["events"]
         ],
+        "Records passed over": [f"{count:8} {name}" for name, count in facts["passed_over"].items()],
         "Processes": [
             f"{p['samples']:8} {p['comm'] or '[unknown]'}, pid {p['pid']}, {p['arch'] or 'unknown CPU'}"
             for p in processes[:_MOST_PROCESSES]

@@ -7,7 +7,7 @@ from typing import Any
 from pydwfl.unwind.walker import DEFAULT_MAX_STACK
 
 _UNWINDER_KEYWORDS = ("symfs", "buildid_dir", "search", "inline", "lines", "demangle", "max_stack", "cache")
-_RECORDING_KEYWORDS = ("kallsyms", "vmlinux", "pid", "tid", "comm", "event", "time")
+_RECORDING_KEYWORDS = ("kallsyms", "vmlinux", "pid", "tid", "comm", "event", "time", "cpu", "off_cpu")
 
 
 def add_summary_flags(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +46,13 @@ def add_recording_flags(parser: argparse.ArgumentParser) -> None:
     add("--tid", metavar="IDS", help="only these threads")
     add("--comm", "--comms", metavar="NAMES", help="only threads with these names")
     add("--event", metavar="NAMES", help="only these events")
-    add("--time", metavar="A,B", help="only from A to B, in seconds as printed; or a part, as 10%%/2")
+    add("--cpu", metavar="LIST", help="only these CPUs, such as 0,2-3")
+    add(
+        "--time",
+        metavar="A,B",
+        help="only from A to B: seconds as printed, +A,+B from the start, or a part as 10%%/2",
+    )
+    add("--off-cpu", action="store_true", help='add the event "off-cpu": nanoseconds spent switched out')
 
 
 def unwinder_keywords(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from pydwfl.output.text import printable
 from pydwfl.perf.batch import ThreadContext
 from pydwfl.perf.format.events import BREAKPOINT, CACHE, HARDWARE, RAW, SOFTWARE, TRACEPOINT
 from pydwfl.perf.recording import Recording
+from pydwfl.perf.selection import OFF_CPU
 from pydwfl.tables import Memo
 
 DEFAULT_FIELDS = frozenset({"comm", "tid", "cpu", "time", "period", "event", "ip", "sym", "symoff", "dso"})
@@ -78,7 +79,7 @@ class _Script:
 
     def sample_template(self, thread: ThreadContext) -> str:
         event, width = self._events[thread.event_index], self._id_width
-        fields = self._fields_of_type[event.type]
+        fields = self._fields_of_type[SOFTWARE if thread.event == OFF_CPU else event.type]  # with its period
         has_chain = "ip" in fields and event.sample_type & _HAS_CHAIN
         pid, tid = (-1 if number is None else number for number in (thread.pid, thread.tid))
         comm = printable(f":{tid}" if thread.comm is None else thread.comm)

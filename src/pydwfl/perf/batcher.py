@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from pydwfl.binaries.kernel.symbols import KernelSymbols
+from pydwfl.errors import UsageError
 from pydwfl.native.records.batcher import LoopRequest, SampleLoop
 from pydwfl.perf.batch import Batch
 from pydwfl.perf.format import records
@@ -28,13 +29,19 @@ class Batcher:
     ) -> None:
         self._stream = stream
         self.walker = walker
-        self.loop = SampleLoop(stream.queue, walker.walk, stream.byte_order == "big", selection.times(stream))
+        self.loop = SampleLoop(stream.queue, walker.walk, stream.byte_order == "big", selection.off_cpu)
+        self._selection = selection
+        selection.check(stream)
         self.system = RecordedSystem(stream, self.loop, walker, kernel, host)
         self.threads = ThreadContexts(stream, self.system.tasks, walker, selection)
         self.on_progress: Callable[[int], None] | None = None
 
     def stop_at_every_record(self) -> None:
         """From now on each batch has one sample, and None is yielded for each other record."""
+        if self._selection.off_cpu:
+            raise UsageError(
+                "off-cpu cannot be used with the perf format or a script, which take stored records"
+            )
         self.loop.native.every_record = True
 
     def batches(self) -> Iterator[Batch | None]:
@@ -57,6 +64,8 @@ class Batcher:
                 self.threads.fill(native.thread, loop.sample)
             elif request == LoopRequest.FILL_SPACE:
                 self.threads.fill_space(native.thread)
+            elif request == LoopRequest.START_CLOCK:
+                loop.select(self._selection.times(self._stream, native.first_time), self._selection.cpus)
             elif request == LoopRequest.MEET_DEADLINE:
                 self.system.jit.catch_up()
             elif request != LoopRequest.ADVANCE_STREAM:
@@ -69,7 +78,7 @@ class Batcher:
                     self.on_progress(self._stream.position)
                 if self.walker.checks.allows_more and self.walker.drop_overwritten():
                     loop.invalidate_all_tasks()
-                if not self._stream.advance():
+                if not self._stream.advance() and not loop.end_input():
                     break
         self.walker.drop_overwritten()
         if native.row_count:

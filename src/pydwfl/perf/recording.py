@@ -170,6 +170,8 @@ class Options(UnwinderOptions, total=False):
     comm: Names
     event: Names
     time: Times
+    cpu: Ids
+    off_cpu: bool
 
 
 class Opener:
@@ -201,8 +203,10 @@ class Opener:
         comm: Names = None,
         event: Names = None,
         time: Times = None,
+        cpu: Ids = None,
+        off_cpu: bool = False,
     ) -> None:
-        self._selection = Selection(pid, tid, comm, event, time)
+        self._selection = Selection(pid, tid, comm, event, time, cpu, off_cpu)
         self._finder = Finder(symfs=symfs, buildid_dir=buildid_dir, search=search, debuginfod=debuginfod)
         self._like_perf, self._timeline = like_perf, timeline
         namer = partial(Namer, demangle=demangle, inline=inline, lines=lines, by_function=by_function)

@@ -1,39 +1,75 @@
-"""Which samples to keep: --pid, --tid, --comm, --event and --time."""
+"""Which samples to keep: --pid, --tid, --comm, --event, --cpu and --time, and whether to add --off-cpu's."""
 
 import re
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from pydwfl.errors import InputError, UsageError, checked_integer
+from pydwfl.native.records.layout import Field
 from pydwfl.perf.format.stream import RecordStream
 
 Ids: TypeAlias = int | str | Iterable[int] | None
 Names: TypeAlias = str | Iterable[str] | None
 Times: TypeAlias = str | tuple[int | None, int | None] | None
 
+OFF_CPU = "off-cpu"
+"""The name of the event that `off_cpu` adds."""
+HOW_TO_RECORD_SWITCHES = "record with --switch-events -e context-switches/period=1/ --call-graph dwarf"
+
 _LAST_TIME = (1 << 64) - 1
+_LAST_CPU = (1 << 31) - 1
+
+
+class _Bound(NamedTuple):
+    nanoseconds: int
+    is_relative: bool = False
+
+    def at(self, first_time: int) -> int:
+        return min(self.nanoseconds + first_time * self.is_relative, _LAST_TIME)
 
 
 class Selection:
     """Each filter is one value, several, or text as on the command line. All must match."""
 
-    def __init__(self, pid: Ids, tid: Ids, comm: Names, event: Names, time: Times) -> None:
+    def __init__(
+        self,
+        pid: Ids,
+        tid: Ids,
+        comm: Names,
+        event: Names,
+        time: Times,
+        cpu: Ids = None,
+        off_cpu: bool = False,
+    ) -> None:
         self._pids = _ids("pid", pid)
         self._tids = _ids("tid", tid)
         self._comms = _names("comm", comm)
         self._events = _names("event", event)
         self._fractions = _fractions(time) if isinstance(time, str) and "%" in time else []
         self._times = [] if self._fractions else _time_ranges(time)
-        self.is_active = bool(self._pids or self._tids or self._comms or self._events) or time is not None
+        self.cpus = _cpu_ranges(cpu)
+        self.off_cpu = bool(off_cpu)
+        self.is_active = any([self._pids, self._tids, self._comms, self._events, self.cpus, time is not None])
 
-    def times(self, stream: RecordStream) -> list[tuple[int, int]]:
-        """Inclusive, in nanoseconds; empty to keep all."""
-        if not self._fractions:
-            return self._times
-        if stream.sample_times is None:
+    def check(self, stream: RecordStream) -> None:
+        """Refuses a recording that lacks what the selection needs."""
+        if self._fractions and stream.sample_times is None:
             raise InputError(
                 f"{stream.name} does not say when its samples start and end: give time in seconds"
             )
+        if self.cpus and not any(event.has_field(Field.CPU) for event in stream.events):
+            raise InputError(
+                f"{stream.name} does not say which CPU each sample is from: record with --sample-cpu"
+            )
+        if self.off_cpu and not any(event.layout.samples_switches for event in stream.events):
+            raise InputError(
+                f"{stream.name} has no samples at context switches. For off-cpu, {HOW_TO_RECORD_SWITCHES}"
+            )
+
+    def times(self, stream: RecordStream, first_time: int) -> list[tuple[int, int]]:
+        """Inclusive, in nanoseconds; empty to keep all. `first_time` is that of the first sample."""
+        if not self._fractions or stream.sample_times is None:
+            return [(start.at(first_time), end.at(first_time)) for start, end in self._times]
         first, last = stream.sample_times
         ranges = (
             [first + round(fraction * (last - first)) for fraction in fractions]
@@ -70,6 +106,19 @@ def _ids(option: str, ids: Ids) -> set[int]:
         raise UsageError(f"{option} takes numbers separated by commas, not {ids!r}") from None
 
 
+def _cpu_ranges(cpus: Ids) -> list[tuple[int, int]]:
+    if isinstance(cpus, str):
+        matches = [
+            re.fullmatch(r" *(\d{1,10})(?:-(\d{1,10}))? *", part, re.ASCII) for part in cpus.split(",")
+        ]
+        ranges = [(int(match[1]), int(match[2] or match[1])) if match else (-1, -1) for match in matches]
+    else:
+        ranges = [(cpu, cpu) for cpu in _ids("cpu", cpus)]
+    if not all(0 <= first <= last <= _LAST_CPU for first, last in ranges):
+        raise UsageError(f"cpu takes numbers and ranges separated by commas, such as 0,2-3, not {cpus!r}")
+    return ranges
+
+
 def _names(option: str, names: Names) -> set[str]:
     if isinstance(names, str):
         return {names, *names.split(",")}  # a name may itself hold a comma
@@ -79,20 +128,22 @@ def _names(option: str, names: Names) -> set[str]:
     return set(listed)
 
 
-def _time_ranges(times: Times) -> list[tuple[int, int]]:
+def _time_ranges(times: Times) -> list[tuple[_Bound, _Bound]]:
     if times is None:
         return []
     if not isinstance(times, str) and not (isinstance(times, tuple | list) and len(times) == 2):
         raise UsageError(f"time takes a pair of nanoseconds, or text as --time does, not {times!r}")
-    bounds = [_parse_range(text) for text in times.split() or [""]] if isinstance(times, str) else [times]
-    ranges = [(_bound(start, 0), _bound(end, _LAST_TIME)) for start, end in bounds]
-    if any(end < start for start, end in ranges):
+    if isinstance(times, str):
+        ranges = [_parse_range(text) for text in times.split() or [""]]
+    else:
+        ranges = [(_bound(times[0], 0), _bound(times[1], _LAST_TIME))]
+    if any(end.is_relative == start.is_relative and end < start for start, end in ranges):
         raise UsageError(f"the time range {times!r} ends before it starts")
     return ranges
 
 
-def _bound(time: int | None, default: int) -> int:
-    return default if time is None else checked_integer("a time in nanoseconds", time, 0, _LAST_TIME)
+def _bound(time: int | None, default: int) -> _Bound:
+    return _Bound(default if time is None else checked_integer("a time in nanoseconds", time, 0, _LAST_TIME))
 
 
 def _fractions(text: str) -> list[tuple[float, float]]:
@@ -111,15 +162,20 @@ def _fractions(text: str) -> list[tuple[float, float]]:
     return [(start / 100, end / 100) for start, end in fractions]
 
 
-def _parse_range(text: str) -> tuple[int | None, int | None]:
-    seconds = r"(?:(\d{1,11})(?:\.(\d{0,9}))?)?"
+def _parse_range(text: str) -> tuple[_Bound, _Bound]:
+    seconds = r"(?:(\+?)(?=\.?\d)(\d{0,11})(?:\.(\d{0,9}))?)?"
     match = re.fullmatch(f"{seconds}(?:,{seconds})?", text, re.ASCII)
     if not match or not text:
         raise UsageError(
-            f"time takes START,END in seconds as `script` prints them, such as 12.5,13, not {text!r}"
+            "time takes START,END in seconds, as `script` prints them (12.5,13) "
+            f"or from the first sample (+0.5,+1), not {text!r}"
         )
-    start, end = (
-        min(int(whole + (fraction or "").ljust(9, "0")), _LAST_TIME) if whole else None
-        for whole, fraction in (match.group(1, 2), match.group(3, 4))
+    return _parse_bound(match[1], match[2], match[3], 0), _parse_bound(
+        match[4], match[5], match[6], _LAST_TIME
     )
-    return start, end
+
+
+def _parse_bound(plus: str | None, whole: str, fraction: str | None, default: int) -> _Bound:
+    if plus is None:
+        return _Bound(default)
+    return _Bound(min(int(whole + (fraction or "").ljust(9, "0")), _LAST_TIME), is_relative=bool(plus))

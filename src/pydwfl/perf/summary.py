@@ -7,14 +7,16 @@ from pydwfl.binaries.files.finder import Attempt, FileRequest, Lookup
 from pydwfl.binaries.files.lookup import OVERWRITTEN, rejected
 from pydwfl.libdw.library import too_old_for
 from pydwfl.model import path_text
+from pydwfl.native.records.constants import RecordType
 from pydwfl.perf.batcher import Batcher
 from pydwfl.perf.format.stream import RecordStream
 from pydwfl.perf.host import HostFiles
-from pydwfl.perf.selection import Selection
+from pydwfl.perf.selection import HOW_TO_RECORD_SWITCHES, OFF_CPU, Selection
 from pydwfl.unwind.modules import AbsentModule, FileModule, is_anonymous
 from pydwfl.unwind.walker import Walker
 
 _LARGEST_STACK_COPY = 65528
+_MOST_SWITCHES = 0.95  # a few always lack a sample, such as those under way when recording starts
 
 
 class FileUse(NamedTuple):
@@ -60,7 +62,8 @@ def summarise(stream: RecordStream, batcher: Batcher, selection: Selection) -> S
     files = _reached_files(walker)
     advice = [
         *_advice_on_cpus(stream, batcher),
-        *_advice_on_recording(stream, ends, selection),
+        *_advice_on_recording(stream, batcher, ends, selection),
+        *_advice_on_switches(stream, batcher, selection),
         *_advice_on_ends(stream, ends, files, walker),
         *_advice_on_identity(stream, system.host, files),
         *walker.finder.search_path.notes,
@@ -152,9 +155,38 @@ def _advice_on_cpus(stream: RecordStream, batcher: Batcher) -> list[str]:
     ]
 
 
-def _advice_on_recording(stream: RecordStream, ends: dict[str, int], selection: Selection) -> list[str]:
+def _advice_on_switches(stream: RecordStream, batcher: Batcher, selection: Selection) -> list[str]:
+    counts, off_cpu = stream.queue.progress.scanned_by_type, batcher.loop.off_cpu
+    has_switches = counts[RecordType.SWITCH] or counts[RecordType.SWITCH_CPU_WIDE]
+    if not selection.off_cpu:
+        can_weigh = has_switches and any(event.layout.samples_switches for event in stream.events)
+        return (
+            ["Each context switch weighs the same here: --off-cpu weighs them by time."] if can_weigh else []
+        )
+    if off_cpu.sampled_switches < _MOST_SWITCHES * off_cpu.switches:
+        return [
+            f"Only {off_cpu.sampled_switches} of {off_cpu.switches} context switches have a sample, "
+            f"so the off-cpu times are too low: {HOW_TO_RECORD_SWITCHES}, and without :u."
+        ]
+    if not has_switches or not (batcher.loop.native.off_cpu_samples or selection.is_active):
+        return [f"There is no off-cpu time, which needs switch records and stacks: {HOW_TO_RECORD_SWITCHES}."]
+    return []
+
+
+def _advice_on_recording(
+    stream: RecordStream, batcher: Batcher, ends: dict[str, int], selection: Selection
+) -> list[str]:
+    loop = batcher.loop.native
+    if loop.has_sampled and not loop.has_sampled_in_time:
+        first, last = loop.first_time / 1e9, loop.last_time / 1e9
+        return [
+            f"No sample matches the time range. The samples run from {first:.6f} to {last:.6f}, "
+            f"or from +0 to +{last - first:.6f}."
+        ]
+    if not loop.has_sampled and stream.queue.progress.scanned_by_type[RecordType.AUXTRACE]:
+        return ["This is a hardware trace, which has no stacks: record -e cycles with --call-graph dwarf."]
     if not ends and selection.is_active:
-        events = ", ".join(event.name for event in stream.events)
+        events = ", ".join([event.name for event in stream.events] + [OFF_CPU] * selection.off_cpu)
         return [f"No sample matches the filters. The events are: {events}."]
     if not ends:
         return ["There are no samples: record for longer, or with a higher -F."]

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from pydwfl import arch
 from pydwfl.arch.compiled import perf_translator
+from pydwfl.native.records.batcher import OFF_CPU_BIT
 from pydwfl.native.unwind.cpu import Translator
 from pydwfl.perf.batch import ThreadContext
 from pydwfl.perf.format.stream import RecordStream
-from pydwfl.perf.selection import Selection
+from pydwfl.perf.selection import OFF_CPU, Selection
 from pydwfl.perf.tasks import Tasks
 from pydwfl.tables import Memo, Numbering
 from pydwfl.unwind.space import Mappings
@@ -41,14 +42,16 @@ class ThreadContexts:
     def fill(self, thread: pd_thread_context, sample: pd_sample) -> None:
         """Completes C's entry for the thread of `sample`."""
         mappings = self._tasks.mappings(thread.pid)
-        event, comm = self._stream.events[thread.event], self._tasks.name(thread.tid)
-        thread.is_selected = self._selection.keeps(thread.pid, thread.tid, comm, event.name)
+        index = thread.event & ~OFF_CPU_BIT
+        event, comm = self._stream.events[index], self._tasks.name(thread.tid)
+        event_name = OFF_CPU if thread.event & OFF_CPU_BIT else event.name
+        thread.is_selected = self._selection.keeps(thread.pid, thread.tid, comm, event_name)
         if not thread.is_selected:
             return
         view = self._walker.view(mappings, self._possible_arches(sample, event.user_register_mask, mappings))
         pid, tid = (None if number == -1 else number for number in (thread.pid, thread.tid))
         arch_name = view.arch.name if view.arch else None
-        thread.number = self._numbers[ThreadContext(comm, pid, tid, event.name, thread.event, arch_name)]
+        thread.number = self._numbers[ThreadContext(comm, pid, tid, event_name, index, arch_name)]
         self.views[thread.number] = view
         thread.process = view.native
         if view.arch is not None:

@@ -3,7 +3,7 @@
 #include "common/internal/prefetch.h"
 #include "records/constants.h"
 
-enum { NEXT_RECORD, UNMAP_DATA, BEGIN_SAMPLE, WALK };
+enum { NEXT_RECORD, UNMAP_DATA, SELECT_SAMPLE, BEGIN_SAMPLE, WALK };
 enum { GO_ON = -1 };
 enum { SPACE_ONLY_ABI = 255 }; /* no sample has it, so it keys the contexts that hold only an address space */
 enum { MMAP_PID = 8, MMAP_START = 16, MMAP_SIZE = 24, MMAP_OFFSET = 32 };
@@ -50,14 +50,6 @@ static int unmap_data(pd_batcher *batcher)
     return batcher->every_record ? PD_TAKE_RECORD : GO_ON;
 }
 
-static bool is_in_time(const pd_batcher *batcher)
-{
-    for (uint32_t i = 0; i < batcher->time_count; i++)
-        if (batcher->times[i].start <= batcher->sample.time && batcher->sample.time <= batcher->times[i].end)
-            return true;
-    return batcher->time_count == 0;
-}
-
 static bool add_group(pd_batcher *batcher)
 {
     uint32_t count = batcher->group_size;
@@ -80,20 +72,69 @@ static bool maps_user_data(const pd_record *record)
     return is_user && record->misc & PD_MISC_MMAP_DATA && record->size >= MMAP_OFFSET;
 }
 
+static int accept_sample(pd_batcher *batcher, uint32_t event)
+{
+    batcher->has_sampled_in_time = true;
+    if (batcher->cpus.count && !pd_ranges_hold(&batcher->cpus, (uint64_t)batcher->sample.cpu))
+        return GO_ON;
+    batcher->event = event;
+    batcher->phase = BEGIN_SAMPLE;
+    return batcher->sample.time >= batcher->deadline ? PD_MEET_DEADLINE : GO_ON;
+}
+
+static int select_sample(pd_batcher *batcher)
+{
+    const pd_record *record = &batcher->record;
+    const pd_sample *sample = &batcher->sample;
+    batcher->phase = NEXT_RECORD;
+    if (sample->time > batcher->last_time)
+        batcher->last_time = sample->time;
+    if (sample->is_at_switch && batcher->off_cpu && !pd_off_cpu_hold(batcher->off_cpu, batcher->records, record, sample))
+        return PD_NO_MEMORY;
+    if (batcher->times.count && !pd_ranges_hold(&batcher->times, sample->time))
+        return GO_ON;
+    /* The next samples are likely to be of the same size. */
+    prefetch(record->data, record->size, SAMPLE_BYTES_SOON_READ);
+    prefetch(record->data, 2 * record->size - CACHE_LINE, 2 * CACHE_LINE);
+    return accept_sample(batcher, record->event);
+}
+
+/* Takes a held sample again, now weighing the time for which its thread has been switched out. */
+static int resume(pd_batcher *batcher, const pd_record *held, uint64_t now)
+{
+    uint64_t period = pd_ranges_clip(&batcher->times, held->time, &now);
+    if (!period || !pd_records_parse_sample(batcher->records, held, &batcher->sample))
+        return GO_ON;
+    batcher->sample.time = now;
+    batcher->sample.period = period;
+    batcher->off_cpu_samples++;
+    return accept_sample(batcher, held->event | PD_OFF_CPU);
+}
+
 static int next_record(pd_batcher *batcher)
 {
     pd_record *record = &batcher->record;
-    if (!pd_records_next(batcher->records, record))
+    const pd_record *held;
+    if (!pd_records_next(batcher->records, record)) {
+        if (batcher->input_has_ended && (held = pd_off_cpu_take_any(batcher->off_cpu)))
+            return resume(batcher, held, batcher->latest_time);
         return add_group(batcher) ? PD_DONE : PD_NO_MEMORY;
+    }
+    if (batcher->off_cpu) {
+        batcher->latest_time = record->time > batcher->latest_time ? record->time : batcher->latest_time;
+        if ((held = pd_off_cpu_follow(batcher->off_cpu, batcher->records, record)))
+            return resume(batcher, held, record->time);
+    }
     switch (record->type) {
     case PD_RECORD_SAMPLE:
-        if (!pd_records_parse_sample(batcher->records, record, &batcher->sample) || !is_in_time(batcher))
+        if (!pd_records_parse_sample(batcher->records, record, &batcher->sample))
             return GO_ON;
-        /* The next samples are likely to be of the same size. */
-        prefetch(record->data, record->size, SAMPLE_BYTES_SOON_READ);
-        prefetch(record->data, 2 * record->size - CACHE_LINE, 2 * CACHE_LINE);
-        batcher->phase = BEGIN_SAMPLE;
-        return batcher->sample.time >= batcher->deadline ? PD_MEET_DEADLINE : GO_ON;
+        if (batcher->has_sampled)
+            return select_sample(batcher);
+        batcher->has_sampled = true;
+        batcher->first_time = batcher->sample.time;
+        batcher->phase = SELECT_SAMPLE;
+        return PD_START_CLOCK;
     case PD_RECORD_MMAP:
     case PD_RECORD_MMAP2:
         if (!maps_user_data(record))
@@ -152,7 +193,7 @@ static void begin_user_frames(pd_walk *walk, const pd_thread_context *thread, co
 static int begin_sample(pd_batcher *batcher)
 {
     const pd_sample *sample = &batcher->sample;
-    if (!find_thread_context(batcher, sample->pid, sample->tid, batcher->record.event, sample->abi))
+    if (!find_thread_context(batcher, sample->pid, sample->tid, batcher->event, sample->abi))
         return PD_FILL_THREAD_CONTEXT;
     batcher->phase = batcher->thread->is_selected ? WALK : NEXT_RECORD;
     if (!batcher->thread->is_selected)
@@ -198,7 +239,7 @@ static int finish_sample(pd_batcher *batcher)
 
 int pd_batcher_run(pd_batcher *batcher)
 {
-    static int (*const phases[])(pd_batcher *) = {next_record, unmap_data, begin_sample, finish_sample};
+    static int (*const phases[])(pd_batcher *) = {next_record, unmap_data, select_sample, begin_sample, finish_sample};
     int request;
     while ((request = phases[batcher->phase](batcher)) == GO_ON)
         continue;

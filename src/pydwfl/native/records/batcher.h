@@ -1,6 +1,7 @@
 /* Turns a recording's samples into rows and frames, a batch at a time. */
 #pragma once
-#include "records/records.h"
+#include "records/off_cpu.h"
+#include "records/selection.h"
 #include "totals/timeline.h"
 #include "unwind/walk.h"
 
@@ -8,12 +9,14 @@
 typedef enum {
     PD_TAKE_BATCH = 16,
     PD_TAKE_RECORD,         /* `record` is Python's to handle */
+    PD_START_CLOCK,         /* `sample` is the first, so `times` can now be set */
     PD_MEET_DEADLINE,       /* `sample` is at or after `deadline` */
     PD_FILL_THREAD_CONTEXT, /* fill in the rest of `thread`, whose key is set */
     PD_FILL_SPACE,          /* fill in only the address space of `thread`'s process */
 } pd_batcher_request;
 
 enum { PD_BATCH_ROWS = 8192, PD_THREAD_CONTEXTS = 1024 };
+enum { PD_OFF_CPU = 0x40000000 }; /* added to an event's index for the time that its samples' threads were out */
 
 /* All that the samples of one thread, event and register ABI share, until its task next changes. */
 typedef struct {
@@ -46,13 +49,15 @@ typedef struct {
     pd_timeline *timeline; /* if set, the samples that go to `totals` go here too */
     bool big_endian;
     bool every_record; /* stop after each sample, and at each other record */
-    const pd_range *times; /* inclusive; a sample must lie in one of them, if there are any */
-    uint32_t time_count;
+    pd_ranges times, cpus;
+    pd_off_cpu *off_cpu; /* null unless the time spent switched out is wanted */
+    bool input_has_ended;
     uint64_t epoch;    /* raising it invalidates every thread context */
     uint64_t deadline; /* Python has something to do before a sample at or after this time */
 
     pd_record record;
     pd_sample sample;
+    uint32_t event; /* the sample's, perhaps with PD_OFF_CPU */
     pd_thread_context *thread;
     uint8_t phase;
 
@@ -61,6 +66,10 @@ typedef struct {
     pd_thread_context threads[PD_THREAD_CONTEXTS]; /* a direct-mapped cache */
     uint32_t group_size;
     pd_total group[PD_LARGEST_GROUP]; /* samples on their way to `totals` */
+    bool has_sampled, has_sampled_in_time;
+    uint64_t first_time, last_time; /* of all samples, selected or not */
+    uint64_t latest_time;           /* of any record; kept only for `off_cpu` */
+    uint64_t off_cpu_samples;
     uint64_t samples_by_end[PD_ENDS];
 } pd_batcher;
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pydwfl.native._core import Array, pd_row
 
 NO_DEADLINE: Final = (1 << 64) - 1
+OFF_CPU_BIT: Final = lib.PD_OFF_CPU
 
 
 class LoopRequest:
@@ -25,27 +26,37 @@ class LoopRequest:
     ADVANCE_STREAM: Final = lib.PD_DONE
     TAKE_BATCH: Final = lib.PD_TAKE_BATCH
     TAKE_RECORD: Final = lib.PD_TAKE_RECORD
+    START_CLOCK: Final = lib.PD_START_CLOCK
     MEET_DEADLINE: Final = lib.PD_MEET_DEADLINE
     FILL_THREAD_CONTEXT: Final = lib.PD_FILL_THREAD_CONTEXT
     FILL_SPACE: Final = lib.PD_FILL_SPACE
 
 
 class SampleLoop:
-    """Keeps the samples that lie in one of the inclusive ranges of `times`, or all if there are none."""
-
-    def __init__(
-        self, queue: RecordQueue, walk: Walk, is_big_endian: bool, times: list[tuple[int, int]]
-    ) -> None:
-        self._queue, self._walk, self._times = queue, walk, ffi.new("pd_range[]", times)  # C points to these
+    def __init__(self, queue: RecordQueue, walk: Walk, is_big_endian: bool, off_cpu: bool) -> None:
+        self._queue, self._walk = queue, walk  # C points to these
         self._frames = walk.native.frames
         self.native = native = ffi.new("pd_batcher *")
         native.records, native.walk, native.big_endian = queue.native, walk.native, is_big_endian
-        native.times, native.time_count = self._times, len(times)
+        self.off_cpu = ffi.gc(ffi.new("pd_off_cpu *"), lib.pd_off_cpu_clear)
+        native.off_cpu = self.off_cpu if off_cpu else ffi.NULL
         native.epoch, native.deadline = 1, NO_DEADLINE
         self.record, self.sample = native.record, native.sample
         """Views of the latest ones, which change as the loop runs."""
         self.run = partial(lib.pd_batcher_run, native)
         """Runs until Python must serve a `LoopRequest` or a request of the walk, and returns that."""
+
+    def select(self, times: list[tuple[int, int]], cpus: list[tuple[int, int]]) -> None:
+        """Keeps only the samples in these inclusive ranges. An empty list keeps all."""
+        self._ranges = ffi.new("pd_range[]", sorted(times)), ffi.new("pd_range[]", sorted(cpus))
+        self.native.times, self.native.cpus = ((ranges, len(ranges)) for ranges in self._ranges)
+
+    def end_input(self) -> bool:
+        """True if the loop must run on, for the threads that are still switched out."""
+        if not self.native.off_cpu or self.native.input_has_ended:
+            return False
+        self.native.input_has_ended = True
+        return True
 
     def record_bytes(self) -> bytes:
         record = self.record

@@ -39,6 +39,7 @@ typedef struct {
     uint64_t user_register_mask, interrupt_register_mask;
     uint64_t period; /* for samples that do not hold one */
     bool sample_id_all, defers_callchain, is_off_cpu;
+    bool samples_switches;     /* its samples are taken as a thread leaves its CPU */
     bool callers_are_one_less; /* user chains hold each return address minus one, as pydwfl writes them */
 } pd_layout;
 

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     uint64_t ip, time, period;
     int32_t pid, tid, cpu; /* -1 when not recorded */
-    bool has_ip, has_time;
+    bool has_ip, has_time, is_at_switch;
     bool in_kernel; /* `ip` is not a user address */
     bool in_guest;  /* `ip` is a virtual machine's or the hypervisor's, so `has_ip` is false */
 
@@ -47,7 +47,10 @@ bool pd_records_parse_sample(pd_records *records, const pd_record *record, pd_sa
 
 /* The rest is for the stream that feeds the queue. */
 
+enum { PD_COUNTED_TYPES = 128 };
+
 typedef struct {
+    uint64_t scanned_by_type[PD_COUNTED_TYPES]; /* all higher types count as type 0 */
     uint64_t scanned_bytes, scanned_samples;
     uint64_t malformed_samples, first_malformed_offset;
     uint64_t allowance;  /* how many more bytes pd_records_next may hand out before the stream advances */

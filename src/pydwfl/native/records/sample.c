@@ -141,6 +141,7 @@ static bool parse(parser *p, const pd_record *record)
     if (!pd_locate_fields(p->layout, p->records->swapped, record->data, record->size, &p->fields))
         return false;
     read_scalars(p);
+    p->sample->is_at_switch = p->layout->samples_switches;
     const uint8_t *at;
     if (p->layout->is_off_cpu && (at = field_at(p, PD_FIELD_RAW)))
         return read_off_cpu(p, at);

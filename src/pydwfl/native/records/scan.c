@@ -102,6 +102,7 @@ static pd_scan_stop scan_records(pd_records *records, pd_scan *scan, uint64_t pa
         scan->size = record.size;
         if (scan->end - scan->position < record.size)
             return PD_SCAN_INCOMPLETE;
+        records->progress.scanned_by_type[record.type < PD_COUNTED_TYPES ? record.type : 0]++;
         if (is_metadata(records, record.type))
             return PD_SCAN_METADATA;
 

@@ -31,7 +31,7 @@ HARDWARE, SOFTWARE, TRACEPOINT, CACHE, RAW, BREAKPOINT = range(6)
 
 _ATTR_FORMAT = "I4xQQQQQ4xIQ8xQQIiQ"
 _CLOCK_MONOTONIC = 1
-_BPF_OUTPUT = 10
+_CONTEXT_SWITCHES, _BPF_OUTPUT = 3, 10
 
 _GENERIC_NAMES = {
     HARDWARE: "cycles instructions cache-references cache-misses branches branch-misses bus-cycles "
@@ -80,6 +80,7 @@ class Event:
     def rename(self, name: str) -> None:
         self.name, self.has_recorded_name = name, True
         self.layout.is_off_cpu = (self.type, self.config, name) == (SOFTWARE, _BPF_OUTPUT, "offcpu-time")
+        self.layout.samples_switches |= self.type == TRACEPOINT and name == "sched:sched_switch"
 
     def has_field(self, field: Field) -> bool:
         return bool(self.sample_type >> field & 1)
@@ -101,6 +102,7 @@ class Event:
         layout.period = self._period_or_frequency
         layout.sample_id_all = self.has_flag(SAMPLE_ID_ALL)
         layout.defers_callchain = self.has_flag(DEFER_CALLCHAIN)
+        layout.samples_switches = (self.type, self.config) == (SOFTWARE, _CONTEXT_SWITCHES)
         layout.callers_are_one_less = self.user_stack_size == UNWOUND_MARK
 
     def _plain_name(self) -> str:
