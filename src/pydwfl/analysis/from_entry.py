@@ -1,12 +1,12 @@
 """Follows a function from its entry, to learn where the caller's registers are at each instruction."""
 
 from collections import deque
-from functools import cached_property
 
 from pydwfl.analysis.control_flow import ControlFlow
 from pydwfl.arch.instruction import RETURN_ADDRESS, Flow
 from pydwfl.arch.rule import CFA, Rule, Value
 from pydwfl.arch.symbolic import SymbolicState, Term
+from pydwfl.tables import cached_property
 
 _MAX_STEPS = 60_000
 

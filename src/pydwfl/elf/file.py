@@ -4,13 +4,13 @@ import os
 import stat
 import struct
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 from pydwfl.arch import Arch, of_elf
 from pydwfl.errors import InputError, OutOfMemoryError
 from pydwfl.model import ByteOrder
 from pydwfl.native.dwfl.libelf import ElfHandle
+from pydwfl.tables import cached_property
 
 ET_EXEC, ET_DYN, ET_CORE = 2, 3, 4
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4

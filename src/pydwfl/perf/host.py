@@ -5,7 +5,6 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
-from functools import cached_property
 
 from pydwfl.binaries.files.finder import FileRequest, Finder, Lookup
 from pydwfl.binaries.files.lookup import OVERWRITTEN
@@ -17,6 +16,7 @@ from pydwfl.elf.file import PF_X, Elf, open_regular_file, same_build_id
 from pydwfl.errors import InputError
 from pydwfl.perf.format.records import Mmap
 from pydwfl.perf.format.stream import RecordStream
+from pydwfl.tables import cached_property
 
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/bin/", "/sbin/")
 _MOST_COMPARED_FILES = 16

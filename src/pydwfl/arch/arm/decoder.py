@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect_right
-from functools import cached_property
 from itertools import takewhile
 
 from pydwfl.arch.arm import a32 as arm_a32
@@ -24,6 +23,7 @@ from pydwfl.arch.instruction import (
     move,
 )
 from pydwfl.arch.rule import Rule
+from pydwfl.tables import cached_property
 
 _ARM, _THUMB = 0, 1
 _EF_ARM_BE8 = 0x0080_0000

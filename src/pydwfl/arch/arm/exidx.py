@@ -3,13 +3,13 @@
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property
 
 from pydwfl.arch.decoder import Image
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import Effects, load_several, move, signed
 from pydwfl.arch.rule import Rule, Value
 from pydwfl.arch.symbolic import SymbolicState, as_value
+from pydwfl.tables import cached_property
 
 _PT_ARM_EXIDX = 0x7000_0001
 _CANNOT_UNWIND = 1

@@ -3,10 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 
 from pydwfl.binaries.files.trees import Tree, TreeFile
 from pydwfl.elf.file import FileProblem, build_id_key
+from pydwfl.tables import cached_property
 
 
 class SearchIndex:

@@ -3,13 +3,13 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from pydwfl.binaries.files.search_index import SearchIndex
 from pydwfl.binaries.files.trees import HOST, Folder, Tree, TreeFile
 from pydwfl.elf.file import FileProblem
 from pydwfl.errors import InputError, checked_paths, optional_path
+from pydwfl.tables import cached_property
 
 if TYPE_CHECKING:
     from pydwfl.binaries.files.debuginfod import Debuginfod, Kind

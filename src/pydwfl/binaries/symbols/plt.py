@@ -1,7 +1,6 @@
 """Names PLT stubs: a stub jumps through a GOT slot, and the slot's relocation says to what."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from struct import Struct
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from pydwfl.arch import plt
 from pydwfl.elf.file import SHF_ALLOC, SHF_EXECINSTR, Elf, Section
 from pydwfl.elf.symbols import SymbolTable, contents, dynamic_table, dynamic_tags, whole_entries
 from pydwfl.model import decode_text
+from pydwfl.tables import cached_property
 
 _STUB_SECTIONS = frozenset({".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt"})
 _SHT_RELA, _SHT_REL = 4, 9

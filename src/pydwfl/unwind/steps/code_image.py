@@ -2,12 +2,12 @@
 
 import weakref
 from collections.abc import Iterator
-from functools import cached_property
 
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.index import Symbol
 from pydwfl.elf.file import ET_EXEC, PF_X, PT_INTERP, SHF_EXECINSTR
 from pydwfl.elf.symbols import STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, dynamic_table, dynamic_tags
+from pydwfl.tables import cached_property
 
 _DT_NEEDED = 1
 _PLT_SECTIONS = (".plt", ".iplt")
