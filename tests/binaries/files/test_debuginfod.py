@@ -257,6 +257,15 @@ def test_a_refusal_of_a_debug_file_is_reported_without_the_password(tmp_path, ca
     assert list(cache.iterdir()) == []
 
 
+def test_the_stack_command_reports_a_refusal_too(monkeypatch):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with mock_server(lambda: status(403)) as (url, _), subprocess.Popen([program("cat")], **pipes) as cat:
+        cat.stdin.write(b"ready\n")
+        cat.stdout.readline()
+        monkeypatch.setenv("DEBUGINFOD_URLS", url)
+        assert f"debuginfod at {url}: refused us (HTTP status 403)" in pydwfl("stack", cat.pid).stderr
+
+
 @pytest.fixture(params=["rsa:2048 sha1 DER", "ec sha256 PEM"])
 def signed(request, tmp_path, monkeypatch):
     """Gives an answer with `body`, and a trusted signature of `library()` as evmctl lays it out."""
