@@ -120,6 +120,7 @@ class PerfData:
         mode=USER,
         old=False,
         node=(0, 0),
+        generation=0,
         **common,
     ):
         body = self.pack("iiQQQ", pid, common.get("tid", pid), start, size, offset)
@@ -127,7 +128,7 @@ class PerfData:
         if not old:
             raw = bytes.fromhex(build_id or "")
             device, inode = node
-            by_node = self.pack("IIQ8x", os.major(device), os.minor(device), inode)
+            by_node = self.pack("IIQQ", os.major(device), os.minor(device), inode, generation)
             body += self.pack("B3x20s", len(raw), raw) if raw else by_node
             body += self.pack("II", 5 if executable else 1, 2)
         self._add_with_trailer(1 if old else 10, body + _padded(path), misc, pid, **common)

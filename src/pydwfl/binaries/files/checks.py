@@ -32,7 +32,7 @@ def mismatch(elf: Elf, build_id: str | None, arches: Sequence[Arch] = ()) -> str
     return None
 
 
-def misfit(elf: Elf, mapping: MappedRange | None, file_start: int = 0) -> str | None:
+def misfit(elf: Elf, mapping: MappedRange | None, file_start: int, *, has_exact_end: bool) -> str | None:
     """Why mapping this file's code cannot have given `mapping`, whose offset counts `file_start` more bytes.
 
     A build id does not settle that: patchelf and its like move the code within a file, and keep the id.
@@ -49,7 +49,8 @@ def misfit(elf: Elf, mapping: MappedRange | None, file_start: int = 0) -> str | 
     if start <= elf.loads[0].offset or (start | size) % _SMALLEST_PAGE:
         return None
     page = min(max(code[0].alignment, _SMALLEST_PAGE), _LARGEST_PAGE)
-    if code[0].offset - start >= page or start + size - code[-1].offset - code[-1].file_size >= page:
+    excess = start + size - code[-1].offset - code[-1].file_size if has_exact_end else 0
+    if code[0].offset - start >= page or excess >= page:
         return f"its code does not fill the {size:#x} bytes mapped from offset {start:#x}, as if patched"
     return None
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.budget import Budget
-from pydwfl.binaries.files.checks import misfit, mismatch, oversized
+from pydwfl.binaries.files.checks import mismatch, oversized
 from pydwfl.binaries.files.debug_files import FileOrigin
 from pydwfl.binaries.files.lookup import (
     DELETED,
@@ -68,7 +68,7 @@ class Finder:
         """The file that `request` describes, which fits `mapping` and is built for one of `arches`."""
         key = request, tuple(arches)
         for lookup in self._found.get(key, ()):
-            if lookup.binary and not misfit(lookup.binary.elf, mapping, lookup.offset):
+            if lookup.binary and not request.misfit(lookup.binary.elf, mapping, lookup.offset):
                 if not self._follows_changes or self._still_holds(request, lookup, lookup.binary):
                     return lookup
                 self._found[key].remove(lookup)
@@ -144,9 +144,11 @@ class Finder:
         request, arches = key
         # perf writes zeros for an id that it could not read.
         build_id = request.build_id.lower() if request.build_id and request.build_id.strip("0") else None
-        checker = CandidateChecker(build_id, arches, mapping)
+        checker = CandidateChecker(request._replace(build_id=build_id), arches, mapping)
         already_open = self.files.with_build_id(build_id, arches) if build_id else ()
-        lookup = next((Lookup(binary) for binary in already_open if not misfit(binary.elf, mapping)), None)
+        lookup = next(
+            (Lookup(binary) for binary in already_open if not request.misfit(binary.elf, mapping)), None
+        )
         if lookup is None and (found := self._search(checker, request, build_id)):
             lookup = self._open(checker, request, found)
         if lookup:

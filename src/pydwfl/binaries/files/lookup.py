@@ -32,6 +32,10 @@ class FileRequest(NamedTuple):
     version: FileVersion | None = None
     """That of this host's file at the path, when it was mapped."""
 
+    def misfit(self, elf: Elf, mapping: MappedRange | None, file_start: int = 0) -> str | None:
+        # A tool that gives neither an id nor an inode has often rounded the mapping's end up too.
+        return misfit(elf, mapping, file_start, has_exact_end=bool(self.build_id or self.inode))
+
 
 class Source(NamedTuple):
     """Where a file was found, and what was there at the time."""
@@ -71,8 +75,9 @@ class Found(NamedTuple):
 class CandidateChecker:
     """Checks the candidate files for one mapping, and remembers what was wrong with each."""
 
-    def __init__(self, build_id: str | None, arches: Sequence[Arch], mapping: MappedRange | None) -> None:
-        self._build_id = build_id
+    def __init__(self, request: FileRequest, arches: Sequence[Arch], mapping: MappedRange | None) -> None:
+        self._request = request
+        self._build_id = request.build_id
         self._arches = arches
         self._mapping = mapping
         self.member = ""
@@ -99,7 +104,7 @@ class CandidateChecker:
         difference = mismatch(elf, self._build_id, self._arches)
         problem = difference or (is_whole and unfit_to_run(elf)) or oversized(elf)
         if not problem:
-            problem = difference = misfit(elf, self._mapping, offset)
+            problem = difference = self._request.misfit(elf, self._mapping, offset)
             self.depends_on_mapping |= problem is not None
         self.mismatched |= difference is not None
         if problem:
