@@ -25,7 +25,7 @@ def patched_pair(tmp_path, kind):
     flags = "-xc", "-", "-no-pie", "-nostartfiles", f"-Wl,-e,main,--build-id=0x{ID}"
     run("x86_64-linux-gnu-gcc", *flags, "-Wl,--no-as-needed", "-o", tmp_path / "program", input=source)
     before = (tmp_path / "program").read_bytes()
-    run("patchelf", "--set-rpath", "/long" * 40, tmp_path / "program")
+    run("patchelf", "--set-rpath", "/long" * 1000, tmp_path / "program")
     return before, (tmp_path / "program").read_bytes(), 0
 
 

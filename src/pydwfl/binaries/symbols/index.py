@@ -57,6 +57,14 @@ class SymbolIndex:
                     ids[position] = self._id_of_unlisted(Symbol(function.name, function.start, function.size))
         return ids
 
+    def aliases(self, symbol_id: int) -> dict[int, str]:
+        """By id, the names of all the symbols at this one's start, itself first; none if it is alone."""
+        ids = self._sorted.aliases(symbol_id) if 0 < symbol_id < _FIRST_UNLISTED_ID else range(0)
+        if len(ids) < 2:
+            return {}
+        self.by_id.update(zip(ids, self._read_symbols(list(ids)), strict=True))
+        return {number: symbol.name for number in (symbol_id, *ids) if (symbol := self.by_id[number])}
+
     def _id_of_unlisted(self, symbol: Symbol) -> int:
         number = self._unlisted_ids[symbol]
         self.by_id[number] = symbol

@@ -1,6 +1,7 @@
 """Turns an address in a file into a `Location`."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from itertools import compress, count
 from operator import not_
 from typing import TYPE_CHECKING
@@ -42,6 +43,7 @@ class Namer:
         self.by_function = by_function
         self._functions = Memo(self.function_name if like_perf else self._unversioned_name)
         self._sources: dict[Binary, SourceIndex | GoSourceIndex | None] = {}
+        self._described: dict[Binary, Memo[int, int]] = {}
         self._starts: dict[Binary, FunctionStarts] = {}
 
     def function_name(self, symbol: str) -> str:
@@ -62,6 +64,8 @@ class Namer:
     def locate_in_bulk(self, binary: Binary, module: str, addresses: list[int]) -> SharedLocations:
         index = self._source_index(binary, module) if self.inline or self.lines else None
         ids, distances = binary.symbols.ids(addresses), _distances_to_file(binary.elf, addresses)
+        if binary in self._described:
+            ids = list(map(self._described[binary].__getitem__, ids))
         source_keys = index.keys(addresses) if index else []
         keys: Sequence[Hashable] = list(zip(ids, source_keys, strict=True)) if index else ids
         if len(set(distances)) > 1:
@@ -109,10 +113,13 @@ class Namer:
 
     def _open_source_index(self, binary: Binary, module: str) -> "SourceIndex | GoSourceIndex | None":
         from pydwfl.binaries.symbols.dwarf import open_dwarf
+        from pydwfl.binaries.symbols.folded import described_symbol
         from pydwfl.binaries.symbols.source import SourceIndex
 
         if dwarf := open_dwarf(binary, module):
-            return SourceIndex(dwarf, self.function_name, inline=self.inline, lines=self.lines)
+            index = SourceIndex(dwarf, self.function_name, inline=self.inline, lines=self.lines)
+            self._described[binary] = Memo(partial(described_symbol, binary, index))
+            return index
         if binary.go_table:
             from pydwfl.binaries.symbols.go import GoSourceIndex
 

@@ -53,6 +53,11 @@ class SourceIndex:
         function, symbol, callers, host_file, host_line = self._calls.get(call_id) or self._read_call(call_id)
         return host_file, host_line, (InlinedCall(function, symbol, file, line or None), *callers)
 
+    def host(self, address: int) -> tuple[str | None, str | None]:
+        """The name and symbol of the function whose inlined calls or lines are given at an address."""
+        entry = self._index.host(address)
+        return self._read_names(entry) if entry.addr else (None, None)
+
     def _read_call(self, call_id: int) -> _Call:
         found = self._index.call(call_id)
         function, symbol = self._names.get(found.function.addr) or self._read_names(found.function)

@@ -81,6 +81,10 @@ class DwarfIndex:
         words = iter(ffi.unpack(ffi.cast("uintptr_t *", rows), 3 * count)) if self._lines else repeat(0)
         return list(zip(ffi.unpack(call_ids, count), words, words, words, strict=False))
 
+    def host(self, address: int) -> Entry:
+        """The function at an address, if `find` has anything to say of it."""
+        return lib.pd_source_host(self._index, address, not self._lines)
+
     def call(self, call_id: int) -> "_core.pd_inlined_call":
         """An inlined call that `find` gave, or the caller of one. Its `site` is zero without `lines`."""
         return lib.pd_source_call(self._index, call_id, self._lines)

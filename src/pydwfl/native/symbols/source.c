@@ -210,6 +210,15 @@ void pd_source_find(pd_source_index *index, const uint64_t *addresses, size_t co
     }
 }
 
+Dwarf_Die pd_source_host(pd_source_index *index, uint64_t address, bool must_inline)
+{
+    const Span *unit = spans_least(&index->unit_spans, address);
+    Function *function = unit ? function_at(index, unit->value, address) : NULL;
+    if (function && must_inline)
+        call_at(index, unit->value, function, address); /* for it to be indexed */
+    return function && (!must_inline || function->calls.count) ? function->die : (Dwarf_Die){0};
+}
+
 static pd_source_line site_of(Unit *unit, Dwarf_Die *call)
 {
     Dwarf_Files *files;

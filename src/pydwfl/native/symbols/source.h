@@ -25,5 +25,7 @@ void pd_source_destroy(pd_source_index *index);
    Either output may be NULL, and must otherwise be zeroed. */
 void pd_source_find(pd_source_index *index, const uint64_t *addresses, size_t count, uint32_t *calls,
                     pd_source_line *lines);
+/* The function at an address; its `addr` is NULL if there is none, or if `must_inline` and it inlines no call. */
+Dwarf_Die pd_source_host(pd_source_index *index, uint64_t address, bool must_inline);
 /* `id` must come from this index, and not be 0. The site costs a line table, so it is optional. */
 pd_inlined_call pd_source_call(pd_source_index *index, uint32_t id, bool with_site);

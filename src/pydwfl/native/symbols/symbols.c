@@ -216,6 +216,18 @@ void pd_symbols_find(const pd_symbol_index *index, const uint64_t *addresses, si
         ids[i] = find(index, addresses[i]);
 }
 
+uint32_t pd_symbols_aliases(const pd_symbol_index *index, uint32_t id, uint32_t *first)
+{
+    const Span *items = index->symbols.items;
+    uint32_t low = id - 1, high = id;
+    while (low > 0 && items[low - 1].start == items[id - 1].start)
+        low--;
+    while (high < index->symbols.count && items[high].start == items[id - 1].start)
+        high++;
+    *first = low + 1;
+    return high - low;
+}
+
 size_t pd_symbols_describe(const pd_symbol_index *index, const uint32_t *ids, size_t count, uint64_t *starts,
                            uint64_t *sizes, char *names, size_t room)
 {

@@ -45,6 +45,8 @@ void pd_symbols_destroy(pd_symbol_index *index);
 
 /* For each address, the id of the symbol that covers it, or 0. */
 void pd_symbols_find(const pd_symbol_index *index, const uint64_t *addresses, size_t count, uint32_t *ids);
+/* The ids of the symbols that start where this one does are consecutive. Gives the first, and returns how many. */
+uint32_t pd_symbols_aliases(const pd_symbol_index *index, uint32_t id, uint32_t *first);
 /* Gives each symbol's start and size, and the names, each ending in a NUL. Returns how much room those need,
  * and leaves out any that do not fit. The ids must come from pd_symbols_find, and not be 0. */
 size_t pd_symbols_describe(const pd_symbol_index *index, const uint32_t *ids, size_t count, uint64_t *starts,

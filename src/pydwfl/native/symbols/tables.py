@@ -82,6 +82,12 @@ class SortedSymbols:
         lib.pd_symbols_find(self._index, ffi.from_buffer("uint64_t[]", array("Q", addresses)), count, ids)
         return ffi.unpack(ids, count)
 
+    def aliases(self, symbol_id: int) -> range:
+        """The ids of all the symbols that start where this one does."""
+        first = ffi.new("uint32_t *")
+        count = lib.pd_symbols_aliases(self._index, symbol_id, first)
+        return range(first[0], first[0] + count)
+
     def describe(self, ids: list[int]) -> tuple[list[str], list[int], list[int]]:
         """The names, starts and sizes of symbols. No id may be 0."""
         count = len(ids)
