@@ -1,5 +1,7 @@
 """Where functions were folded into one, the inlined calls and lines belong to the function that is shown."""
 
+import re
+
 import pytest
 
 from support import program, run
@@ -21,7 +23,7 @@ def linked(tmp_path, sources, *flags, compiler="gcc"):
     return tmp_path / "library"
 
 
-@pytest.mark.parametrize("names", [("apple", "pineapple"), ("pineapple", "apple"), ("_apple", "pear")])
+@pytest.mark.parametrize("names", [("apple", "pineapple"), ("pear", "_pineapple"), ("_apple", "pear")])
 @pytest.mark.parametrize(("suffix", "linkage"), [("c", ""), ("cpp", ""), ("cpp", "static")])
 @pytest.mark.parametrize("linker", ["lld", "gold", "mold"])
 def test_inlined_calls_and_lines_belong_to_the_host(tmp_path, linker, suffix, linkage, names):
@@ -29,7 +31,7 @@ def test_inlined_calls_and_lines_belong_to_the_host(tmp_path, linker, suffix, li
     sources = {f"{n}.{suffix}": _SOURCE.replace("NAME", n).replace("LINKAGE", linkage) for n in names}
     path = linked(tmp_path, sources, f"-fuse-ld={linker}", "-fvisibility=hidden", "-Wl,--icf=all")
     symbols = symbol_values(path).items()
-    [start] = {value for name, value in symbols if any(n in name for n in names) and "pointer" not in name}
+    [start] = {value for name, value in symbols if value and re.search("apple|pear", name) and "_pointer" not in name}
     for lines in False, True:
         locations = locate(open_binary(path), range(start, start + 40), lines=lines, parameters=False)
         pairs = {(place.inlined[0].function, place.function) for place in locations if place.inlined}

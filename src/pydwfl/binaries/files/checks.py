@@ -43,7 +43,9 @@ def misfit(elf: Elf, mapping: MappedRange | None, file_start: int, *, has_exact_
     code = [s for s in elf.loads if s.flags & PF_X and start - s.file_size < s.offset < start + size]
     if not code:
         return f"it has no code at offset {start:#x}"
-    if elf.type == ET_EXEC and all(s.address - s.offset != mapping.start - start for s in code):
+    # Away from the program's own addresses it may be a second mapping, as V8 makes of its builtins.
+    is_in_place = elf.type == ET_EXEC and mapping.start < elf.span[1] and elf.span[0] < mapping.end
+    if is_in_place and all(s.address - s.offset != mapping.start - start for s in code):
         return f"its code at offset {start:#x} does not run at {mapping.start:#x}, as if patched"
     # A loader first maps the whole file from its start. And only a kernel's mappings are whole pages.
     if start <= elf.loads[0].offset or (start | size) % _SMALLEST_PAGE:

@@ -18,7 +18,7 @@ def described_symbol(binary: Binary, index: "SourceIndex", symbol_id: int) -> in
     symbols = binary.symbols
     aliases, shown = symbols.aliases(symbol_id), symbols.by_id[symbol_id]
     function, name = index.host(shown.start) if aliases and shown else (None, None)
-    if not function or not name:
+    if not function or not name or not shown or demangle(shown.name) == demangle(name):  # as constructors'
         return symbol_id
     # A C library's public `malloc` is a true alias of its `__libc_malloc`, and the better name.
     if name.startswith("_") and not is_mangled(name) and not _may_fold(binary):
