@@ -14,7 +14,17 @@ import pydwfl
 from support import program, run
 from support import pydwfl as command_line
 from support.elf_files import ID, OTHER_ID, by_id, debug_only, put, stripped
-from support.spinners import BASE, build, identity, leaves, local_recording, moved_by_a_page, run_in
+from support.spinners import (
+    BASE,
+    PAGE,
+    build,
+    code_of,
+    identity,
+    leaves,
+    local_recording,
+    moved_by_a_page,
+    run_in,
+)
 
 
 def patched_pair(tmp_path, kind):
@@ -44,6 +54,17 @@ def test_each_mapping_gets_the_copy_that_fits_it(tmp_path, kind):
         names, summary = leaves(recording, search=tmp_path / only)
         assert names == expected
         assert sorted(file.status for file in summary.files) == ["found", "mismatched"]
+
+
+def test_a_program_may_map_part_of_its_code_again(tmp_path):
+    before, after, _ = patched_pair(tmp_path, "program")
+    data, (address, size, offset) = local_recording(), code_of(after)
+    data.mmap(1, address, size, "/gone/app", offset, build_id=ID)
+    data.mmap(1, BASE, PAGE, "/gone/app", offset, build_id=ID)
+    data.sample(1, ip=BASE + 64)
+    recording = data.write(tmp_path / "perf.data")
+    for image, expected in (after, "work"), (before, None):
+        assert leaves(recording, search=put(tmp_path / "tree/app", image).parent)[0] == [expected]
 
 
 def test_the_mapping_chooses_among_files_of_one_name(tmp_path):

@@ -31,7 +31,9 @@ def test_inlined_calls_and_lines_belong_to_the_host(tmp_path, linker, suffix, li
     sources = {f"{n}.{suffix}": _SOURCE.replace("NAME", n).replace("LINKAGE", linkage) for n in names}
     path = linked(tmp_path, sources, f"-fuse-ld={linker}", "-fvisibility=hidden", "-Wl,--icf=all")
     symbols = symbol_values(path).items()
-    [start] = {value for name, value in symbols if value and re.search("apple|pear", name) and "_pointer" not in name}
+    [start] = {
+        value for name, value in symbols if value and re.search("apple|pear", name) and "_pointer" not in name
+    }
     for lines in False, True:
         locations = locate(open_binary(path), range(start, start + 40), lines=lines, parameters=False)
         pairs = {(place.inlined[0].function, place.function) for place in locations if place.inlined}

@@ -18,7 +18,8 @@ def described_symbol(binary: Binary, index: "SourceIndex", symbol_id: int) -> in
     symbols = binary.symbols
     aliases, shown = symbols.aliases(symbol_id), symbols.by_id[symbol_id]
     function, name = index.host(shown.start) if aliases and shown else (None, None)
-    if not function or not name or not shown or demangle(shown.name) == demangle(name):  # as constructors'
+    # A constructor's two symbols differ only until they are demangled.
+    if not function or not name or not shown or _plain(shown.name) == _plain(name):
         return symbol_id
     # A C library's public `malloc` is a true alias of its `__libc_malloc`, and the better name.
     if name.startswith("_") and not is_mangled(name) and not _may_fold(binary):
@@ -29,14 +30,14 @@ def described_symbol(binary: Binary, index: "SourceIndex", symbol_id: int) -> in
             number
             for number, alias in aliases.items()
             if re.split("[.@]", alias)[0] == re.split("[.@]", name)[0]
-            or (name.partition("<")[0] in alias and _without_parameters(alias) == function)
+            or (name.partition("<")[0] in alias and _plain(alias, parameters=False) == function)
         ),
         symbol_id,
     )
 
 
-def _without_parameters(symbol: str) -> str:
-    return demangle(symbol.partition(".")[0], parameters=False) if is_mangled(symbol) else symbol
+def _plain(symbol: str, *, parameters: bool = True) -> str:
+    return demangle(symbol.partition(".")[0], parameters=parameters) if is_mangled(symbol) else symbol
 
 
 def _may_fold(binary: Binary) -> bool:
