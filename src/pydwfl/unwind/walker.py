@@ -18,6 +18,7 @@ from pydwfl.binaries.files.finder import Finder
 from pydwfl.binaries.files.lookup import MEMFD, FileRequest, Lookup, rejected
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
+from pydwfl.elf.file import ET_EXEC
 from pydwfl.errors import checked_integer
 from pydwfl.native.unwind.sites import Site
 from pydwfl.native.unwind.space import MappedRange
@@ -142,21 +143,32 @@ class Walker:
         file_request = process.mappings.file_request(mapping)
         if file_request.path in KERNEL_PAGES:  # perf gives these all manner of offsets
             mapping = mapping._replace(offset=0)
-        module = self._of_file(file_request, process.arch, mapping) or self._anonymous(file_request, process)
+        module = self._of_file(file_request, process, mapping) or self._anonymous(file_request, process)
         self.walk.bind_mapping(module.native, module.bias(mapping))
 
-    def _of_file(self, request: FileRequest, arch: Arch | None, mapping: MappedRange) -> CodeModule | None:
+    def _of_file(self, request: FileRequest, process: WalkSpace, mapping: MappedRange) -> CodeModule | None:
         """None if the mapping is of plain memory. A memfd may be either."""
         is_memory = is_anonymous(request)
         if is_memory and not request.path.startswith(MEMFD):
             return None
-        lookup = self.finder.find(request, [arch] if arch else [], mapping)
+        arch, lookup = process.arch, self._look_up(request, process, mapping)
         if is_memory and not lookup.binary:
             return None
         key = request, arch, lookup.binary, lookup.offset, lookup.mismatched
         if key not in self._modules:
             self._modules[key] = self._load(request, lookup, arch)
         return self._modules[key]
+
+    def _look_up(self, request: FileRequest, process: WalkSpace, mapping: MappedRange) -> Lookup:
+        """A second mapping of part of a program fits nearly any copy, so the first one decides."""
+        find = partial(self.finder.find, request, [process.arch] if process.arch else [])
+        lookup = find(mapping)
+        if lookup.binary and lookup.binary.elf.type == ET_EXEC:
+            first = process.mappings.space.find(lookup.binary.elf.entry)
+            if first and first != mapping and first.key == mapping.key:
+                other = find(first)
+                return lookup if other.binary and request.misfit(other.binary.elf, mapping) else other
+        return lookup
 
     def _anonymous(self, file_request: FileRequest, process: WalkSpace) -> CodeModule:
         from pydwfl.unwind.generated import GeneratedCode
