@@ -180,6 +180,7 @@ def _constructors(types: _Types) -> Iterator[str]:
     pointers["void"] = "CData"
     results = {f"{name} *": pointer for name, pointer in pointers.items()}
     results |= {f"{name} **": f"Pointer[{pointer}]" for name, pointer in pointers.items()}
+    results |= {f"{name} *[]": f"Array[{pointer}]" for name, pointer in pointers.items()}
     arrays = {f"{name}[]": f"Array[{item}]" for name, item in items.items()}
     for method, rest, table in (
         ("from_buffer", "data: ReadableBuffer, /, require_writable: bool = ...", arrays),

@@ -29,7 +29,11 @@ def no_stack() -> Stack:
     return Stack([], "no-user-stack", list)
 
 
-class _TargetUnwinder(Unwinder):
+def thread_with(stack: Stack, running: bool | None, chain: "Chain | None") -> Thread:
+    return Thread(stack, running, chain.holds_gil if chain else None)
+
+
+class TargetUnwinder(Unwinder):
     @property
     def walker(self) -> Walker:
         assert self._walker is not None  # a closed Target refuses first
@@ -39,15 +43,18 @@ class _TargetUnwinder(Unwinder):
 class Target:
     """A process, running or dumped, whose threads are unwound. Calls from several threads are serialised."""
 
-    def __init__(self, python: bool, **options: Unpack[UnwinderOptions]) -> None:
-        self._unwinder = _TargetUnwinder(**options)
-        self._lock = Lock(self)
+    def __init__(self, python: bool, relative: "Target | None", **options: Unpack[UnwinderOptions]) -> None:
+        """A `relative` has the same options and sees the same files."""
+        self._unwinder: TargetUnwinder = relative._unwinder if relative else TargetUnwinder(**options)
+        self._lock: Lock = relative._lock if relative else Lock(self)
         self._is_closed = False
         self._python: Interpreter | None = None
         if python:
             from pydwfl.live.cpython import interpreter
 
-            self._python = interpreter.Interpreter(self._unwinder.walker.finder)
+            self._python = interpreter.Interpreter(
+                self._unwinder.walker.finder, relative._python if relative else None
+            )
         self.python_problem: str | None = None
         """Why the latest stacks lack Python frames that they should have."""
 
@@ -62,7 +69,7 @@ class Target:
         with self._lock:
             self._is_closed = True
             self._python = None
-            self._unwinder.close()
+            vars(self).pop("_unwinder", None)  # it goes with the last relative
 
     def threads(self) -> dict[int, Thread]:
         raise NotImplementedError
@@ -71,13 +78,8 @@ class Target:
         """The stack of each of `threads()`."""
         return {tid: thread.stack for tid, thread in self.threads().items()}
 
-    def _with_python(self, threads: dict[int, Thread], chains: "Mapping[int, Chain]") -> dict[int, Thread]:
-        if self._python:
-            self.python_problem = self._python.problem(chains)
-            for tid, chain in chains.items():
-                stack, running, _ = threads[tid]
-                threads[tid] = Thread(self._python.merge(stack, chain), running, chain.holds_gil)
-        return threads
+    def _note_problem(self, chains: "Mapping[int, Chain]") -> None:
+        self.python_problem = self._python.problem(chains) if self._python else None
 
     def _require_open(self) -> None:
         if self._is_closed:

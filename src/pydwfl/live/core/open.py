@@ -9,7 +9,7 @@ from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.errors import checked_path, optional_path
 from pydwfl.live.core.file import CoreFile
 from pydwfl.live.core.maps import CoreMap
-from pydwfl.live.target import Target, Thread, no_stack
+from pydwfl.live.target import Target, Thread, no_stack, thread_with
 from pydwfl.unwind.unwinder import UnwinderOptions
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Core(Target):
     def __init__(
         self, path: Path, executable: Path | None, python: bool = False, **options: Unpack[UnwinderOptions]
     ) -> None:
-        super().__init__(python, **options)
+        super().__init__(python, None, **options)
         path, executable = checked_path("the core", path), optional_path("executable", executable)
         self._file = file = CoreFile(path)
         self.pid = file.pid or min(file.threads)
@@ -49,14 +49,15 @@ class Core(Target):
         """Every thread, by its id. The thread that took the signal comes first."""
         with self._lock:
             self._require_open()
-            threads = {}
+            reader, threads = self._python_reader(), {}
+            chains = {tid: reader.copy_chain(tid) for tid in self._file.threads} if reader else {}
             for tid, registers in self._file.threads.items():
                 stack = self._unwinder.unwind(self._space, registers, self._file) if registers else no_stack()
-                threads[tid] = Thread(stack, None, None)
-            reader = self._python_reader()
-            return self._with_python(
-                threads, {tid: reader.copy_chain(tid) for tid in threads} if reader else {}
-            )
+                if self._python and chains:
+                    stack = self._python.merge(stack, chains[tid])
+                threads[tid] = thread_with(stack, None, chains.get(tid))
+            self._note_problem(chains)
+            return threads
 
     def thread_names(self) -> dict[int, str]:
         """A core records only the process's name, so every thread has that, unless Python gave it one."""

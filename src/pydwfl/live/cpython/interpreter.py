@@ -18,13 +18,15 @@ _PTHREAD_BYTES = 1024  # the tid is within this much of the start, in glibc and 
 class Interpreter:
     merge = staticmethod(with_python_frames)
 
-    def __init__(self, finder: Finder) -> None:
-        self._runtimes = RuntimeFinder(finder)
+    def __init__(self, finder: Finder, relative: "Interpreter | None" = None) -> None:
+        """A `relative` uses the same finder."""
+        self._runtimes: RuntimeFinder = relative._runtimes if relative else RuntimeFinder(finder)
+        self._names: dict[int, str] = {}
         self.dump: Sequence[tuple[int, memoryview]] = ()
         """A core's memory, as addresses and bytes. A running process has none."""
         self._space: AddressSpace | None = None
         self._runtime: Runtime | None = None
-        self._knows_tids = False
+        self._tid_places = 0
         self.reader: Reader | None = None
         """None if there is no Python that we can read."""
 
@@ -40,11 +42,14 @@ class Interpreter:
         return None
 
     def thread_names(self) -> dict[int, str]:
-        """After `begin`."""
-        return python_thread_names(self.reader) if self.reader else {}
+        """After `begin`. A thread keeps its name while it ends, when `threading` no longer has it."""
+        if self.reader:
+            kept = {tid: name for tid, name in self._names.items() if tid in self.reader.own_tids}
+            self._names = kept | python_thread_names(self.reader)
+        return self._names
 
     def begin(self, space: AddressSpace, arch: Arch, tid: int, own_tids: Mapping[int, int]) -> Reader | None:
-        """Readies the reader for a sample. A space must be a new object whenever its mappings change.
+        """Readies the reader. `space` and `own_tids` must be new objects whenever they change.
 
         `tid` is any living thread, and `own_tids` has the id of each in the process's own pid namespace.
         """
@@ -53,15 +58,15 @@ class Interpreter:
             self._use(self._runtimes.find(space._mappings, arch))
         if self.reader:
             self.reader.begin(tid)
-            self.reader.own_tids = own_tids
-            if not self._knows_tids:
-                self._knows_tids = _find_tid_in_pthread(self.reader, own_tids.values())
+            has_new_threads, self.reader.own_tids = own_tids is not self.reader.own_tids, own_tids
+            if not self._tid_places or (self._tid_places > 1 and has_new_threads):
+                self._tid_places = _find_tid_in_pthread(self.reader, own_tids.values())
         return self.reader
 
     def _use(self, runtime: Runtime | None) -> None:
         if runtime == self._runtime:
             return
-        self._runtime, self.reader = runtime, None
+        self._runtime, self.reader, self._names = runtime, None, {}
         if runtime and not isinstance(runtime.layout, str):
             # A core leaves out read-only data, and some of the interpreter's own code objects are that.
             file = memoryview(runtime.elf.data)
@@ -71,12 +76,12 @@ class Interpreter:
                 if self.dump and not s.flags & PF_W
             ]
             self.reader = Reader(runtime.address, runtime.layout, [*self.dump, *constants])
-            self._knows_tids = runtime.layout.offsets["thread_tid"] != 0
+            self._tid_places = 1 if runtime.layout.offsets["thread_tid"] else 0
 
 
-def _find_tid_in_pthread(reader: Reader, own_tids: Collection[int]) -> bool:
+def _find_tid_in_pthread(reader: Reader, own_tids: Collection[int]) -> int:
     """Before 3.11, Python knows a thread only by its pthread_t, in which each C library has its own place for
-    the tid. It is the place that holds the most different tids. Returns whether that is beyond doubt.
+    the tid. It is the place that holds the most different tids. Returns how many places do.
     """
     tids, found = set(own_tids), dict[int, set[int]]()
     for ident in {state.ident for state in reader.thread_states()}:
@@ -90,4 +95,4 @@ def _find_tid_in_pthread(reader: Reader, own_tids: Collection[int]) -> bool:
         reader.set_pthread_tid(
             best[-1]
         )  # a tid of 1, as in a container, also matches flags that come earlier
-    return len(best) == 1
+    return len(best)

@@ -2,7 +2,10 @@
 
 import os
 import re
+import time
+from bisect import bisect_right
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from pydwfl.arch import Arch
@@ -15,11 +18,18 @@ from pydwfl.elf.file import MAGIC, Elf, open_regular_file
 from pydwfl.errors import InputError
 from pydwfl.live.loaded import ANONYMOUS, HEADER_BYTES, loaded_build_id
 from pydwfl.live.process.procfs import ProcessFolder, Region, parse_maps
+from pydwfl.model import Stack
 from pydwfl.unwind.space import AddressSpace, space_with_jit
 
 _CODE_LINE = re.compile(rb"^\S+ ..x.*", re.MULTILINE)
 _MOST_READINGS = 100
 _LARGEST_IMAGE = 1 << 30
+_RESTLESS_SECONDS = 1.0
+_READING_SHARE = 0.002  # of the time, for readings that are only a precaution
+
+# Among a stack's places, these stand for an end that a newer map surely or possibly changes.
+_UNKNOWN, _DOUBTFUL = 0, -1
+_END_PLACES = {"complete": (), "max-stack": (), "unmapped": (_UNKNOWN,), "no-user-stack": (_UNKNOWN,)}
 
 
 class _FileVersion(NamedTuple):
@@ -41,33 +51,74 @@ class ProcessMap:
 
     arch: Arch
 
-    def __init__(self, folder: ProcessFolder, root: str | None, finder: Finder) -> None:
+    def __init__(
+        self, folder: ProcessFolder, root: str | None, finder: Finder, relative: "ProcessMap | None"
+    ) -> None:
+        """A `relative` uses the same finder."""
         self._folder = folder
         self._root = root or ""
         self._finder = finder
         self._tid = folder.pid
         self._text = b""
         self._code_lines: list[bytes] = []
-        self._first_versions: dict[str, _FileVersion | None] = {}
+        self._first_versions: dict[str, _FileVersion | None] = relative._first_versions if relative else {}
+        self._regions: list[Region] | None = None
+        self._bounds: list[int] = []
+        self._files: dict[int, tuple[Region, str, _FileVersion | None]] = {}
+        self._restless_until = self._next_precaution = 0.0
         self.code: dict[Region, FileRequest] = {}
         self.space = AddressSpace()
         self.generated = JitFunctions(folder.own_pid(), JitSearchPath(Folder(root) if root else HOST))
         self.refresh()
 
     def refresh(self) -> None:
+        start = time.thread_time()
         # The thread that we read through may end, or call exec, at any moment.
         for _ in range(_MOST_READINGS):
             self._tid = self._folder.living_thread()
             self._text = self._folder.read(self._tid, "maps")
+            self._regions = None
             code_lines = _CODE_LINE.findall(self._text)
             if code_lines and (code_lines == self._code_lines or self._rebuild()):
                 self._code_lines = code_lines
+                self._next_precaution = time.monotonic() + (time.thread_time() - start) / _READING_SHARE
                 return
         raise InputError(f"process {self._folder.pid} has exited")
 
     def region_at(self, address: int) -> Region | None:
-        regions = parse_maps(self._text)
-        return next((region for region in regions if region.start <= address < region.end), None)
+        regions = self._regions = self._regions or parse_maps(self._text)
+        index = bisect_right(regions, address, key=lambda region: region.start)
+        return regions[index - 1] if index and address < regions[index - 1].end else None
+
+    def places_of(self, stack: Stack) -> set[int]:
+        """What a stack relies on, for `confirms`. Odd numbers are regions of `code`; even ones, gaps."""
+        places = set(map(partial(bisect_right, self._bounds), stack.pcs))
+        return places.union(_END_PLACES.get(stack.end, (_DOUBTFUL,)))
+
+    def confirms(self, places: set[int]) -> bool:
+        """Whether those are still as they were. Unlike `refresh`, it costs no more with many mappings."""
+        return sum(map(self._confirm, places)) == len(places)  # each may have to forget a file
+
+    def _confirm(self, place: int) -> bool:
+        if place not in self._files:  # nothing cheap tells whether anonymous code is still there
+            return place % 2 == 1 and time.monotonic() < self._next_precaution
+        region, path, version = self._files[place]
+        if _version(path) != version:
+            # A new file may have the old one's inode number, and then the maps show no change.
+            del self._files[place]
+            self.code = {each: request for each, request in self.code.items() if each != region}
+            self._code_lines, self._restless_until = [], time.monotonic() + _RESTLESS_SECONDS
+            return False
+        return version is not None and self._folder.mapped_path(region) == region.path
+
+    def is_restless(self) -> bool:
+        """Whether a file was unmapped of late. It could then be back before `confirms` notices."""
+        return time.monotonic() < self._restless_until
+
+    def files_changed_since(self, before: dict[Region, FileRequest]) -> list[Region]:
+        """Changes to generated code are left out, since a JIT never stops making them."""
+        changed = () if before is self.code else before.items() ^ self.code.items()
+        return [region for region, request in changed if request.path != ANONYMOUS]
 
     def _rebuild(self) -> bool:
         executable = f"/proc/{self._tid}/exe"
@@ -85,7 +136,7 @@ class ProcessMap:
             raise InputError(f"process {self._folder.pid} runs code for a CPU that pydwfl does not know")
         self.arch = arch
         code, space = {}, space_with_jit(self.generated)
-        regions = parse_maps(self._text)
+        regions = self._regions = parse_maps(self._text)
         parts = _parts_of_files(regions)
         for region in regions:
             if "x" in region.permissions:
@@ -94,8 +145,21 @@ class ProcessMap:
                 space.map(
                     region.start, region.end, region.offset, request.path, request.build_id, request.image
                 )
+        if any(request.path != ANONYMOUS for region, request in self.code.items() if region not in code):
+            self._restless_until = time.monotonic() + _RESTLESS_SECONDS
         self.code, self.space = code, space
+        self._index_code()
         return True
+
+    def _index_code(self) -> None:
+        self._bounds = [bound for region in self.code for bound in (region.start, region.end)]
+        known, self._files = {file[0]: file for file in self._files.values()}, {}
+        for number, (region, request) in enumerate(self.code.items()):
+            if request.path != ANONYMOUS and region.path.startswith("/"):
+                path = self._root + request.path
+                if path.endswith(DELETED):  # only root may follow this link
+                    path = f"/proc/{self._tid}/map_files/{region.start:x}-{region.end:x}"
+                self._files[2 * number + 1] = known.get(region) or (region, path, _version(path))
 
     def _identify(self, region: Region, parts: list[Region], chroot: str) -> FileRequest:
         if region.path == "[vdso]":

@@ -3,11 +3,14 @@
 import os
 import re
 import weakref
+from contextlib import suppress
 from typing import NamedTuple
 
 from pydwfl.errors import InputError
 
 _KERNEL_THREAD = 0x200000  # PF_KTHREAD
+_THREAD_COUNT = 17  # its index in `_stat`
+_LONGEST_LINE = 480
 _MAPS_LINE = re.compile(rb"(\w+)-(\w+) (\S+) (\w+) \S+ (\d+) *(.*)")
 
 
@@ -93,8 +96,31 @@ class ProcessFolder:
         """As the thread itself knows it, within its namespace."""
         return int(self.status(tid).get("NSpid", str(tid)).split()[-1])
 
-    def is_running(self, tid: int) -> bool:
-        return self._stat(tid)[:1] == [b"R"]
+    def thread_states(self) -> dict[int, bool]:
+        """For each living thread, whether it is on a CPU or waiting for one."""
+        first = self._stat(self.pid)
+        if first and first[_THREAD_COUNT] == b"1":
+            stats = {self.pid: first}
+        else:
+            stats = {tid: first if tid == self.pid else self._stat(tid) for tid in self.thread_ids()}
+        return {tid: fields[0] == b"R" for tid, fields in stats.items() if fields and fields[0] not in b"ZX"}
+
+    def turns(self, tid: int) -> int:
+        """How many times a thread has been given a CPU; 0 if the kernel does not count that."""
+        return int(self._read_line(tid, "schedstat").rpartition(b" ")[2] or 0)
+
+    def blocked_call(self, tid: int) -> list[bytes]:
+        """The system call's arguments, SP and PC; empty if it runs. A restart changes the call's number."""
+        with suppress(PermissionError):  # stopping it will then fail, and say why
+            return self._read_line(tid, "syscall").split()[1:]
+        return []
+
+    def mapped_path(self, region: Region) -> str | None:
+        """The path of the file that is mapped at exactly those addresses, if any."""
+        try:
+            return os.readlink(f"map_files/{region.start:x}-{region.end:x}", dir_fd=self._fd)
+        except OSError:
+            return None
 
     def status(self, tid: int) -> dict[str, str]:
         return parse_status(self.read(tid, "status"))
@@ -115,9 +141,20 @@ class ProcessFolder:
         except (OSError, OverflowError):  # a thread that is ending even gives EACCES
             return b""
 
+    def _read_line(self, tid: int, name: str) -> bytes:
+        """A faster `read`, for a file of one line."""
+        try:
+            fd = self._open(tid, name)
+            try:
+                return os.read(fd, _LONGEST_LINE)
+            finally:
+                os.close(fd)
+        except (FileNotFoundError, ProcessLookupError):
+            return b""
+
     def _open(self, tid: int, name: str) -> int:
         return os.open(f"task/{tid}/{name}", os.O_RDONLY, dir_fd=self._fd)
 
     def _stat(self, tid: int) -> list[bytes]:
-        """The fields after the name, from the state on."""
-        return self.read(tid, "stat").rpartition(b")")[2].split()
+        """The fields after the name, from the state to the thread count."""
+        return self._read_line(tid, "stat").rpartition(b")")[2].split(None, _THREAD_COUNT + 1)

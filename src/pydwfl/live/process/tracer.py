@@ -3,15 +3,16 @@
 import errno
 import math
 import time
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
 
 from pydwfl.arch import Arch
 from pydwfl.errors import InputError
 from pydwfl.live.process.permission import Privileges
 from pydwfl.live.process.procfs import ProcessFolder
 from pydwfl.live.register_set import parse_register_set
-from pydwfl.native.ptrace import STACK_BYTES, CopiedThread, StackLayout, copy_threads
+from pydwfl.native.ptrace import StackLayout, TracedThread, copy_threads
 from pydwfl.unwind.memory import StackCopy
 from pydwfl.unwind.registers import Registers
 
@@ -21,18 +22,15 @@ if TYPE_CHECKING:
 _SHORT_TIMEOUT, _LONG_TIMEOUT = 0.1, 2.0
 _RETRY_SECONDS, _RETRY_PAUSE = 0.5, 0.001
 
-Extras: TypeAlias = Mapping[int, Sequence[range]]
-"""For each thread to copy, the addresses to copy besides the top of its stack."""
-
 
 class ThreadCopy:
     """A thread at one moment. As a `Memory`, it notes the last address that it could not read."""
 
     def __init__(self, registers: Registers, pieces: list[StackCopy], chain: "Chain | None") -> None:
-        self.chain = chain
         self.registers = registers
         self.pieces = pieces
         """The top of the stack first."""
+        self.chain = chain
         self.last_miss: int | None = None
 
     def read(self, address: int, size: int) -> bytes | None:
@@ -47,32 +45,34 @@ class Tracer:
     def __init__(self, folder: ProcessFolder, privileges: Privileges) -> None:
         self._folder = folder
         self._privileges = privileges
+        self._from_own_thread = privileges.traces_only_descendants
 
-    def copy(self, arch: Arch, extras: Extras, python: "Reader | None") -> dict[int, ThreadCopy | None]:
+    def copy(
+        self, arch: Arch, threads: Sequence[TracedThread], python: "Reader | None"
+    ) -> dict[int, ThreadCopy | None]:
         """Threads that have ended are left out. None stands for one whose registers cannot be read."""
         copies: dict[int, ThreadCopy | None] = {}
         timeout, deadline = _SHORT_TIMEOUT, math.inf
         while True:
-            failures = {}
-            for tid, outcome in self._trace(arch, extras, timeout, python).items():
-                if not isinstance(outcome, int):
-                    copies[tid] = outcome
-                elif outcome == errno.EINPROGRESS and (
-                    blocked := self._copy_blocked(arch, tid, extras[tid], python)
-                ):
-                    copies[tid] = blocked
-                elif self._folder.is_alive(tid):
-                    failures[tid] = outcome
+            self._trace(arch, threads, timeout, python)
+            failures = []
+            for thread in threads:
+                if not (error := thread.error):
+                    copies[thread.tid] = _parsed(arch, thread, python)
+                elif error == errno.EINPROGRESS and (blocked := self._copy_blocked(arch, thread, python)):
+                    copies[thread.tid] = blocked
+                elif self._folder.is_alive(thread.tid):
+                    failures.append(thread)
             if not failures or time.monotonic() > deadline:
                 break
             # A starved thread needs longer, and another sampler soon detaches.
-            extras, timeout = {tid: extras[tid] for tid in failures}, _LONG_TIMEOUT
+            threads, timeout = failures, _LONG_TIMEOUT
             deadline = min(deadline, time.monotonic() + _RETRY_SECONDS)
             time.sleep(_RETRY_PAUSE)
-        for tid, error in failures.items():
-            if error not in (errno.EINPROGRESS, errno.ESRCH):
-                raise self.permission_error(tid)
-            copies[tid] = None
+        for thread in failures:
+            if thread.error not in (errno.EINPROGRESS, errno.ESRCH):
+                raise self.permission_error(thread.tid)
+            copies[thread.tid] = None
         return copies
 
     def permission_error(self, tid: int) -> InputError:
@@ -80,46 +80,39 @@ class Tracer:
         return InputError(f"cannot attach to process {self._folder.pid}: {reason}")
 
     def _trace(
-        self, arch: Arch, extras: Extras, timeout: float, python: "Reader | None"
-    ) -> dict[int, ThreadCopy | int | None]:
-        """Each thread's copy, or an errno."""
-        layout = StackLayout(arch.status_registers.index(arch.sp), arch.word_size, arch.red_zone)
+        self, arch: Arch, threads: Sequence[TracedThread], timeout: float, python: "Reader | None"
+    ) -> None:
         try:
-            outcomes = copy_threads(
-                extras, layout, timeout, python, from_own_thread=self._privileges.traces_only_descendants
-            )
+            copy_threads(threads, _stack_layout(arch), timeout, python, self._from_own_thread)
         except OSError as error:
             if error.errno is None:  # a signal handler raised it
                 raise
             raise InputError(
                 f"cannot start a task to trace process {self._folder.pid}: {error.strerror}"
             ) from None
-        return {
-            tid: outcome if isinstance(outcome, int) else _parsed(arch, outcome)
-            for tid, outcome in outcomes.items()
-        }
 
-    def _copy_blocked(
-        self, arch: Arch, tid: int, extras: Sequence[range], python: "Reader | None"
-    ) -> ThreadCopy | None:
+    def _copy_blocked(self, arch: Arch, thread: TracedThread, python: "Reader | None") -> ThreadCopy | None:
         """A thread in uninterruptible sleep can neither stop nor move, and /proc has its SP and PC."""
+        tid = thread.tid
         state = self._folder.read(tid, "syscall")
         if len(state.split()) < 3:
             return None
         sp, pc = (int(word, 16) for word in state.split()[-2:])
         pieces = [
             StackCopy(span.start, self._folder.read_memory(tid, span.start, len(span)))
-            for span in (range(sp, sp + STACK_BYTES), *extras)
+            for span in (range(sp, sp + thread.stack_bytes), *thread.extras)
         ]
         chain = python.copy_chain(tid) if python else None
         has_moved = self._folder.read(tid, "syscall") != state
         return None if has_moved else ThreadCopy(Registers._of(arch, pc, {arch.sp: sp}), pieces, chain)
 
 
-def _parsed(arch: Arch, thread: CopiedThread) -> ThreadCopy | None:
-    registers = parse_register_set(arch, thread.register_set)
-    return (
-        ThreadCopy(registers, [StackCopy(*span) for span in thread.spans], thread.chain)
-        if registers
-        else None
-    )
+@cache
+def _stack_layout(arch: Arch) -> StackLayout:
+    return StackLayout(arch.status_registers.index(arch.sp), arch.word_size, arch.red_zone)
+
+
+def _parsed(arch: Arch, thread: TracedThread, python: "Reader | None") -> ThreadCopy | None:
+    registers = parse_register_set(arch, thread.register_set())
+    pieces = [StackCopy(*span) for span in thread.spans()]
+    return ThreadCopy(registers, pieces, thread.chain(python) if python else None) if registers else None

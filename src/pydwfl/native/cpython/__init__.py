@@ -100,7 +100,7 @@ class Reader:
         return [ThreadState(s.interpreter, s.ident, s.tid) for s in self._states[0 : self.native.state_count]]
 
     def set_pthread_tid(self, offset: int) -> None:
-        self.native.pthread_tid, self.native.is_listed = offset, False
+        self.native.pthread_tid, self.native.is_listed, self.native.state_count = offset, False, 0
 
     def integer(self, address: int, size: int = 0) -> int:
         """An unsigned word, or an integer of `size` bytes."""

@@ -21,6 +21,18 @@ static bool closes_cycle(cycle_check *check, uint64_t node)
     return false;
 }
 
+static pd_thread_state read_state(pd_python *python, uint64_t state)
+{
+    const pd_python_offsets *at = &python->offsets;
+    uint64_t interpreter = word_at(python, state + at->thread_interpreter);
+    uint64_t ident = word_at(python, state + at->thread_ident);
+    bool had_failed = python->memory.has_failed;
+    int32_t tid = at->thread_tid ? (int32_t)word_at(python, state + at->thread_tid)
+                                 : int_at(python, ident + python->pthread_tid);
+    python->memory.has_failed = had_failed; /* a state may outlive its thread */
+    return (pd_thread_state){state, interpreter, ident, tid};
+}
+
 static bool list_states_of(pd_python *python, uint64_t interpreter)
 {
     const pd_python_offsets *at = &python->offsets;
@@ -30,12 +42,7 @@ static bool list_states_of(pd_python *python, uint64_t interpreter)
         if (word_at(python, state + at->thread_interpreter) != interpreter || closes_cycle(&check, state) ||
             python->state_count == PD_MOST_THREAD_STATES)
             return false;
-        uint64_t ident = word_at(python, state + at->thread_ident);
-        bool had_failed = python->memory.has_failed;
-        int32_t tid = at->thread_tid ? (int32_t)word_at(python, state + at->thread_tid)
-                                     : int_at(python, ident + python->pthread_tid);
-        python->memory.has_failed = had_failed; /* a state may outlive its thread */
-        python->states[python->state_count++] = (pd_thread_state){state, interpreter, ident, tid};
+        python->states[python->state_count++] = read_state(python, state);
     }
     return true;
 }
@@ -184,11 +191,25 @@ static bool holds_gil(pd_python *python, const pd_thread_state *state)
     return gil && int_at(python, gil + at->gil_locked) > 0 && word_at(python, gil + at->gil_holder) == state->address;
 }
 
-void pd_python_copy_chain(pd_python *python, pd_python_chain *chain)
+static bool is_unchanged(pd_python *python, const pd_thread_state *state)
 {
-    if (!python->is_listed)
-        pd_python_list_threads(python);
-    pd_target_forget(&python->memory);
+    pd_thread_state now = read_state(python, state->address);
+    return now.interpreter == state->interpreter && now.tid == state->tid;
+}
+
+/* A new interpreter or state goes at the head of its list. */
+static bool has_same_heads(pd_python *python)
+{
+    const pd_python_offsets *at = &python->offsets;
+    const pd_thread_state *first = python->states;
+    return python->state_count && first->interpreter == first[python->state_count - 1].interpreter &&
+           word_at(python, python->runtime + at->runtime_interpreters) == first->interpreter &&
+           word_at(python, first->interpreter + at->interpreter_threads) == first->address;
+}
+
+static void copy_listed_chain(pd_python *python, pd_python_chain *chain)
+{
+    python->memory.has_failed = false;
     chain->start = python->text_size;
     chain->status = PD_CHAIN_WHOLE;
     chain->holds_gil = false;
@@ -196,7 +217,7 @@ void pd_python_copy_chain(pd_python *python, pd_python_chain *chain)
     /* A thread has a state for each interpreter that it has entered. */
     for (size_t i = 0; i < python->state_count && chain->status == PD_CHAIN_WHOLE; i++) {
         const pd_thread_state *state = &python->states[i];
-        if (state->tid != chain->tid)
+        if (state->tid != chain->tid || !is_unchanged(python, state))
             continue;
         is_found = true;
         chain->holds_gil |= holds_gil(python, state);
@@ -209,4 +230,17 @@ void pd_python_copy_chain(pd_python *python, pd_python_chain *chain)
     if (chain->status != PD_CHAIN_WHOLE)
         python->text_size = chain->start;
     chain->end = python->text_size;
+}
+
+void pd_python_copy_chain(pd_python *python, pd_python_chain *chain)
+{
+    pd_target_forget(&python->memory);
+    /* Listing costs a read for each thread. A state that was freed since the last listing has no frames. */
+    if (python->is_listed || has_same_heads(python)) {
+        copy_listed_chain(python, chain);
+        if (python->is_listed || chain->end > chain->start)
+            return;
+    }
+    pd_python_list_threads(python);
+    copy_listed_chain(python, chain);
 }

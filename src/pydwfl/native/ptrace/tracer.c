@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -17,6 +18,7 @@ enum {
     GENERAL_REGISTERS = 1, /* NT_PRSTATUS */
     INTERRUPT_EVENT = 128, /* PTRACE_EVENT_STOP, which some C libraries lack */
     TRACER_STACK_BYTES = 128 * 1024,
+    FIRST_NAP_NS = 8 * 1000,
     LONGEST_NAP_NS = 2 * 1000 * 1000,
 };
 
@@ -27,11 +29,12 @@ static double seconds_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-static size_t read_memory(pid_t tid, const pd_copied_span *span)
+static void copy_span(pid_t tid, pd_copied_span *span, uint64_t end)
 {
-    struct iovec here = {span->bytes, span->size}, there = {(void *)(uintptr_t)span->address, span->size};
+    size_t wanted = end > span->address && end - span->address < span->capacity ? end - span->address : span->capacity;
+    struct iovec here = {span->bytes, wanted}, there = {(void *)(uintptr_t)span->address, wanted};
     ssize_t size = process_vm_readv(tid, &here, 1, &there, 1, 0);
-    return size < 0 ? 0 : (size_t)size;
+    span->size = size < 0 ? 0 : (size_t)size;
 }
 
 static uint64_t stack_pointer(const pd_trace *trace, const pd_traced_thread *thread)
@@ -53,14 +56,13 @@ static int copy_stopped(const pd_trace *trace, pd_traced_thread *thread)
 
     pd_copied_span *stack = &thread->spans[0];
     stack->address = stack_pointer(trace, thread) - trace->red_zone;
-    size_t size = read_memory(thread->tid, stack);
-    if (size == 0) { /* the red zone may reach into a guard page */
+    copy_span(thread->tid, stack, thread->stack_end);
+    if (stack->size == 0) { /* the red zone may reach into a guard page */
         stack->address += trace->red_zone;
-        size = read_memory(thread->tid, stack);
+        copy_span(thread->tid, stack, thread->stack_end);
     }
-    stack->size = size;
     for (size_t i = 1; i < thread->span_count; i++)
-        thread->spans[i].size = read_memory(thread->tid, &thread->spans[i]);
+        copy_span(thread->tid, &thread->spans[i], 0);
     if (trace->python) {
         trace->python->memory.tid = thread->tid;
         pd_python_copy_chain(trace->python, &thread->chain);
@@ -97,21 +99,22 @@ static void interrupt(pd_traced_thread *thread)
         thread->error = errno;
 }
 
-/* All threads are interrupted before any is resumed, so the copies show a single moment. */
-static void collect(const pd_trace *trace)
+/* All threads are interrupted before any is resumed, so the copies show a single moment.
+ * Any signal in `wakers` cuts a nap short. */
+static void collect(const pd_trace *trace, const sigset_t *wakers, long first_nap)
 {
     double deadline = seconds_now() + trace->timeout;
-    for (long nap = 1000;; nap = nap < LONGEST_NAP_NS ? 2 * nap : nap) {
+    for (long nap = first_nap;; nap = nap < LONGEST_NAP_NS ? 2 * nap : nap) {
         bool is_late = seconds_now() > deadline, is_done = true;
         for (size_t i = 0; i < trace->thread_count; i++) {
-            pd_traced_thread *thread = &trace->threads[i];
+            pd_traced_thread *thread = trace->threads[i];
             if (thread->error == EINPROGRESS)
                 thread->error = copy_and_resume_if_stopped(trace, thread);
             is_done &= thread->error != EINPROGRESS;
         }
         if (is_done || is_late)
             return;
-        nanosleep(&(struct timespec){.tv_nsec = nap}, NULL);
+        sigtimedwait(wakers, NULL, &(struct timespec){.tv_nsec = nap});
     }
 }
 
@@ -119,8 +122,11 @@ static void *tracer_thread(void *argument)
 {
     const pd_trace *trace = argument;
     for (size_t i = 0; i < trace->thread_count; i++)
-        interrupt(&trace->threads[i]);
-    collect(trace);
+        interrupt(trace->threads[i]);
+    sigset_t none; /* SIGCHLD belongs to the whole process */
+    sigemptyset(&none);
+    prctl(PR_SET_TIMERSLACK, 1);
+    collect(trace, &none, FIRST_NAP_NS);
     return NULL;
 }
 
@@ -132,14 +138,18 @@ static int tracer_process(void *argument)
     sigset_t alarm_only;
     sigemptyset(&alarm_only);
     sigaddset(&alarm_only, SIGALRM);
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGCHLD);
+    signal(SIGCHLD, SIG_DFL);
     signal(SIGALRM, SIG_DFL);
     sigprocmask(SIG_UNBLOCK, &alarm_only, NULL);
     for (size_t i = 0; i < trace->thread_count; i++) {
         alarm(1);
-        interrupt(&trace->threads[i]);
+        interrupt(trace->threads[i]);
     }
     alarm(0);
-    collect(trace);
+    collect(trace, &stops, LONGEST_NAP_NS);
     return 0;
 }
 
@@ -149,22 +159,24 @@ static int prepare(pd_trace *trace, sigset_t *blocked_before)
     if (trace->sp_index * trace->word_size + sizeof(uint64_t) > PD_MOST_REGISTER_BYTES)
         return EINVAL;
     for (size_t i = 0; i < trace->thread_count; i++)
-        trace->threads[i].error = EINPROGRESS;
+        trace->threads[i]->error = EINPROGRESS;
+    if (trace->python)
+        trace->python->is_listed = false;
     sigset_t all;
     sigfillset(&all);
     return pthread_sigmask(SIG_SETMASK, &all, blocked_before);
 }
 
-int pd_trace_from_process(pd_trace *trace)
+int pd_trace_from_process(pd_trace trace)
 {
     sigset_t blocked_before;
-    int error = prepare(trace, &blocked_before);
+    int error = prepare(&trace, &blocked_before);
     if (error)
         return error;
     char *stack = malloc(TRACER_STACK_BYTES);
     /* As in vfork, this thread sleeps while the tracer uses its memory. No SIGCHLD announces the end. */
     int flags = CLONE_VM | CLONE_VFORK | CLONE_FILES | CLONE_UNTRACED;
-    pid_t tracer = stack ? clone(tracer_process, stack + TRACER_STACK_BYTES, flags, trace) : -1;
+    pid_t tracer = stack ? clone(tracer_process, stack + TRACER_STACK_BYTES, flags, &trace) : -1;
     if (tracer < 0)
         error = errno;
     else
@@ -174,14 +186,14 @@ int pd_trace_from_process(pd_trace *trace)
     return error;
 }
 
-int pd_trace_from_thread(pd_trace *trace)
+int pd_trace_from_thread(pd_trace trace)
 {
     sigset_t blocked_before;
-    int error = prepare(trace, &blocked_before);
+    int error = prepare(&trace, &blocked_before);
     if (error)
         return error;
     pthread_t tracer;
-    error = pthread_create(&tracer, NULL, tracer_thread, trace);
+    error = pthread_create(&tracer, NULL, tracer_thread, &trace);
     if (!error)
         pthread_join(tracer, NULL);
     pthread_sigmask(SIG_SETMASK, &blocked_before, NULL);

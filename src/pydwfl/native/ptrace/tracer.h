@@ -4,17 +4,19 @@
 
 enum { PD_MOST_REGISTER_BYTES = 1024 };
 
-/* Memory to copy. Afterwards `size` is how much of it could be read. */
+/* Memory to copy. */
 typedef struct {
     uint64_t address;
-    size_t size;
+    size_t capacity;
     uint8_t *bytes;
+    size_t size; /* afterwards, how much was read */
 } pd_copied_span;
 
 typedef struct {
     int32_t tid;
     pd_copied_span *spans; /* at least one; the address of the first is filled in, from SP */
     size_t span_count;
+    uint64_t stack_end; /* the first span stops here, if it would pass it */
 
     int error; /* 0 once copied, ESRCH if it ended, EINPROGRESS if it did not stop in time, or ptrace's */
     size_t register_bytes;
@@ -23,7 +25,7 @@ typedef struct {
 } pd_traced_thread;
 
 typedef struct {
-    pd_traced_thread *threads;
+    pd_traced_thread **threads;
     size_t thread_count;
     size_t sp_index, word_size; /* where SP is in the register set */
     size_t red_zone;
@@ -35,7 +37,7 @@ typedef struct {
  * never stopped. Each call returns 0, or the errno of failing to start that task. */
 
 /* The tracer is a process, so whoever here waits for the target sees nothing of the stops. */
-int pd_trace_from_process(pd_trace *trace);
+int pd_trace_from_process(pd_trace trace);
 
 /* The tracer is a thread, as Yama may demand. With more than one thread to trace, an exec could hang it. */
-int pd_trace_from_thread(pd_trace *trace);
+int pd_trace_from_thread(pd_trace trace);

@@ -1,0 +1,151 @@
+"""Takes one sample after another of a process, redoing only what has changed."""
+
+from typing import TYPE_CHECKING
+
+from pydwfl.live.process.maps import ProcessMap
+from pydwfl.live.process.procfs import ProcessFolder
+from pydwfl.live.process.tracer import ThreadCopy, Tracer
+from pydwfl.live.process.watched import WatchedThread
+from pydwfl.live.target import TargetUnwinder, Thread, no_stack, thread_with
+from pydwfl.model import Stack
+from pydwfl.unwind.space import AddressSpace
+
+if TYPE_CHECKING:
+    from pydwfl.live.cpython.interpreter import Interpreter
+    from pydwfl.native.cpython import Chain, Reader
+
+_MOST_TRIES = 4
+_MOST_REMEMBERED_FRAMES = 50_000
+
+
+class Sampler:
+    def __init__(
+        self,
+        folder: ProcessFolder,
+        map: ProcessMap,
+        tracer: Tracer,
+        unwinder: TargetUnwinder,
+        python: "Interpreter | None",
+    ) -> None:
+        self._folder, self.map, self._tracer = folder, map, tracer
+        self._unwinder, self._python = unwinder, python
+        self._states: dict[int, bool] = {}
+        self._own_tids: dict[int, int] = {}
+        self._watched: dict[int, WatchedThread] = {}
+        # Equal samples give one Stack, whose frames are then named once.
+        self._remembered: dict[tuple[object, ...], tuple[Stack, set[int]]] = {}
+        self._remembered_frames = 0
+        self._remembered_space = map.space
+
+    def sample(self, running_only: bool) -> "tuple[dict[int, Thread], dict[int, Chain]] | None":
+        """The threads and their Python chains; None if no thread lived long enough."""
+        states = self.list_threads()
+        wanted = [self._watch(tid) for tid, is_running in states.items() if is_running or not running_only]
+        if not wanted:
+            return ({}, {}) if states else None
+        reader = self.python_reader()
+        if moved := [thread for thread in wanted if thread.must_be_stopped(states[thread.tid], reader)]:
+            try:
+                self._retake(moved, reader)
+            except BaseException:
+                self._watched = {}  # their stacks may be unconfirmed
+                raise
+        threads, chains = {}, {}
+        for thread in wanted:
+            if thread.stack:
+                chain = thread.copy.chain if thread.copy else None
+                threads[thread.tid] = thread_with(thread.stack, states[thread.tid], chain)
+                if chain:
+                    chains[thread.tid] = chain
+        return (threads, chains) if threads or running_only else None
+
+    def list_threads(self) -> dict[int, bool]:
+        """Whether each living thread is running."""
+        self._states = states = self._folder.thread_states()
+        if states.keys() != self._own_tids.keys():
+            own_tid = self._folder.own_tid if self._python else int
+            self._own_tids = {tid: self._own_tids.get(tid) or own_tid(tid) for tid in states}
+            self._watched = {tid: thread for tid, thread in self._watched.items() if tid in states}
+        return states
+
+    def python_reader(self) -> "Reader | None":
+        """After `list_threads`."""
+        if not (self._python and self._states):
+            return None
+        return self._python.begin(self.map.space, self.map.arch, next(iter(self._states)), self._own_tids)
+
+    def _watch(self, tid: int) -> WatchedThread:
+        if tid not in self._watched:
+            self._watched[tid] = WatchedThread(self._folder, tid, self._own_tids[tid])
+        return self._watched[tid]
+
+    def _retake(self, threads: list[WatchedThread], reader: "Reader | None") -> None:
+        """A thread whose walk leaves the copy, being deep or on a signal stack, is copied again with more."""
+        for _ in range(_MOST_TRIES):
+            self._take(threads, reader)
+            missed = [(thread, address) for thread in threads if (address := thread.missed_address())]
+            if missed:
+                self.map.refresh()
+            threads = [t for t, address in missed if t.copy_more(address, self.map.region_at(address))]
+            if not threads:
+                return
+            reader = self.python_reader()
+
+    def _take(self, threads: list[WatchedThread], reader: "Reader | None") -> None:
+        """The mappings are read while the threads run, so only those there both before and after count."""
+        if self.map.is_restless():
+            self.map.refresh()
+            reader = self.python_reader()
+        for _ in range(_MOST_TRIES):
+            before, space = self.map.code, self.map.space
+            copies = self._tracer.copy(self.map.arch, [thread.traced for thread in threads], reader)
+            if self.map.confirms(self._unwind(space, threads, copies)):
+                return
+            self.map.refresh()
+            if not (changed := self.map.files_changed_since(before)):
+                if self.map.space is not space:
+                    self._unwind(self.map.space, threads, copies)
+                return
+            reader = self.python_reader()
+        space = space.copy()
+        for region in changed:
+            space.unmap(region.start, region.end)
+        self._unwind(space, threads, copies)
+
+    def _unwind(
+        self, space: AddressSpace, threads: list[WatchedThread], copies: dict[int, ThreadCopy | None]
+    ) -> set[int]:
+        """Gives what the stacks rely on in the map."""
+        if has_new_code := self.map.generated.catch_up():
+            self._unwinder.walker.forget_generated_code()
+        is_full = self._remembered_frames > _MOST_REMEMBERED_FRAMES
+        if has_new_code or is_full or space is not self._remembered_space:
+            self._remembered, self._remembered_frames, self._remembered_space = {}, 0, space
+        relied_on: set[int] = set()
+        for thread in threads:
+            if thread.tid not in copies:
+                thread.copy = thread.stack = None
+                continue
+            copy = copies[thread.tid]
+            stack, places = self._remember(self._walk(space, thread, copy), copy.chain if copy else None)
+            thread.keep(copy, stack)
+            relied_on |= places
+        return relied_on
+
+    def _walk(self, space: AddressSpace, thread: WatchedThread, copy: ThreadCopy | None) -> Stack:
+        if copy is None:
+            return no_stack()
+        stack = self._unwinder.unwind(space, copy.registers, copy.pieces[0])
+        if stack.end in ("truncated", "other-stack"):
+            return self._unwinder.unwind(space, copy.registers, copy)
+        if thread.traced.extras:
+            thread.drop_extras()
+        return stack
+
+    def _remember(self, stack: Stack, chain: "Chain | None") -> tuple[Stack, set[int]]:
+        key = stack.end, chain and chain.text, *stack.pcs, *stack.sps
+        if not (known := self._remembered.get(key)):
+            merged = self._python.merge(stack, chain) if self._python and chain else stack
+            known = self._remembered[key] = merged, self.map.places_of(stack)
+            self._remembered_frames += len(stack.pcs) + (chain.text.count(b"\0") if chain else 0) + 1
+        return known
