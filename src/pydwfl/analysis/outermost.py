@@ -1,10 +1,10 @@
 """Recognises the code that stacks begin in: a program's entry, the child's side of clone, a fiber's end."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 from pydwfl.analysis.control_flow import ControlFlow
 from pydwfl.arch.instruction import Flow, Instruction
+from pydwfl.tables import cached_property
 
 _ENTRY_REACH = 1024
 _CLONE_REACH = 256

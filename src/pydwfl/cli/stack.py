@@ -82,7 +82,7 @@ def _thread_lines(target: Process | Core, remedy: str) -> Iterator[str]:
             else:
                 yield f"  #{number:<3} 0x{frame.pc:0{digits}x} {_describe(frame)}"
         yield f"  {_describe_end(stack, remedy)}"
-    for note in target._unwinder.walker.finder.search_path.notes:
+    for note in target.notes:
         warn(note)
 
 

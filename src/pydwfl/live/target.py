@@ -81,6 +81,11 @@ class Target:
     def _note_problem(self, chains: "Mapping[int, Chain]") -> None:
         self.python_problem = self._python.problem(chains) if self._python else None
 
+    @property
+    def notes(self) -> list[str]:
+        """For the command line: what went wrong in fetching files."""
+        return list(self._unwinder.walker.finder.search_path.notes)
+
     def _require_open(self) -> None:
         if self._is_closed:
             raise UsageError(f"this {type(self).__name__} is closed")

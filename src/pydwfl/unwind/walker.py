@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pydwfl.arch import KERNEL_PAGES, Arch
@@ -23,7 +23,7 @@ from pydwfl.errors import checked_integer
 from pydwfl.native.unwind.sites import Site
 from pydwfl.native.unwind.space import MappedRange
 from pydwfl.native.unwind.walk import ProcessView, Request, Walk
-from pydwfl.tables import Memo
+from pydwfl.tables import Memo, cached_property
 from pydwfl.unwind.memory import Memory, StackCopy
 from pydwfl.unwind.modules import AbsentModule, CodeModule, FileModule, is_anonymous
 from pydwfl.unwind.sites import Locate, Sites

@@ -7,7 +7,6 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator
-from functools import cached_property
 from io import BufferedReader, BytesIO
 from typing import IO, cast
 
@@ -15,6 +14,7 @@ from pydwfl.binaries.files.trees import HOST, Tree
 from pydwfl.compression import decompressed, expansion_limit
 from pydwfl.elf.file import MAGIC, NOT_ELF, Elf, FileProblem
 from pydwfl.errors import InputError
+from pydwfl.tables import cached_property
 
 _MOST_MEMBERS = 1_000_000
 _ALIGNMENT = 64

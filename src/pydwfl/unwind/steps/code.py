@@ -1,6 +1,5 @@
 """Steps through code that has no CFI, by ARM's EXIDX tables and by reading the instructions."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -9,6 +8,7 @@ from pydwfl.analysis.outermost import OutermostCode
 from pydwfl.arch.decoder import decoder_class
 from pydwfl.arch.rule import Rule
 from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.tables import cached_property
 from pydwfl.unwind.steps.code_image import CodeImage
 from pydwfl.unwind.steps.code_point import CodePoint
 
