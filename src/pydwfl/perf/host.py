@@ -22,6 +22,7 @@ _SYSTEM_FOLDERS = ("/usr/", "/lib", "/bin/", "/sbin/")
 _MOST_COMPARED_FILES = 16
 _CLOCK_SLACK = 2  # seconds; some file systems round their times
 _INODE_MASK = 0xFFFF_FFFF  # overlayfs may put a layer's number in the upper bits
+_NO_GENERATION = (0, 1)  # what perf gives for earlier mappings, and `perf inject --jit` for its files
 _LONGEST_FINISH = 60  # seconds from perf's last sample to its last write
 _OTHER_FILE = "another file was mapped under this path, as in a container or before a rebuild"
 
@@ -51,7 +52,7 @@ class HostFiles:
             recorded = record.device, record.inode & _INODE_MASK
             self._has_mapped_file = self._device_and_inode(record.path) == recorded
         generations = self._inodes[record.path].setdefault(record.inode & _INODE_MASK, set())
-        if record.generation:
+        if record.generation not in _NO_GENERATION:
             generations.add(record.generation & _INODE_MASK)
         self._first_mappings.setdefault((record.path, record.inode), record)
 
@@ -113,7 +114,7 @@ class HostFiles:
         if mapping is None or not inode:
             return False
         was_mapped = request.inode & _INODE_MASK == inode
-        if was_mapped and request.generation and self._made_the_recording:
+        if was_mapped and request.generation not in _NO_GENERATION and self._made_the_recording:
             was_mapped = _generation(path) in (0, request.generation & _INODE_MASK)
         if inode not in self._inodes[path] or not self.is_ambiguous(path):
             is_comparable = self._has_mapped_file and self._made_the_recording and mapping.device == device
