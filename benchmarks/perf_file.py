@@ -3,10 +3,12 @@
 import mmap
 import struct
 from dataclasses import dataclass
+from itertools import cycle
 
-_EXIT, _SAMPLE, _MMAP2, _ATTR, _FINISHED_ROUND, _FEATURE = 4, 9, 10, 64, 68, 80
+_EXIT, _FORK, _SAMPLE, _MMAP2, _ATTR, _FINISHED_ROUND, _FEATURE = 4, 7, 9, 10, 64, 68, 80
 _BEFORE_TIME = 1 << 16 | 1 << 0 | 1 << 1  # IDENTIFIER, IP, TID
 _BEFORE_CHAIN = _BEFORE_TIME | 1 << 2 | 1 << 3 | 1 << 6 | 1 << 7 | 1 << 8 | 1 << 9  # TIME ... STREAM_ID
+_TRAILER_AFTER_TIME = 1 << 6 | 1 << 9 | 1 << 7 | 1 << 16  # ID, STREAM_ID, CPU, IDENTIFIER
 _PIPED_FEATURES = 4, 6, 12  # the kernel's release, the CPU, event names
 _DATA_SIZE_OFFSET = 48
 _HEADER = struct.Struct("<IHH")
@@ -35,6 +37,7 @@ class PerfFile:
         (sample_type,) = _WORD.unpack_from(self._attr, 24)
         (self.register_mask,) = _WORD.unpack_from(self._attr, 80)
         self._time_offset = _HEADER.size + 8 * (sample_type & _BEFORE_TIME).bit_count()
+        self._trailer_rest = 8 * (sample_type & _TRAILER_AFTER_TIME).bit_count()
         self.chain_offset = _HEADER.size + 8 * (sample_type & _BEFORE_CHAIN).bit_count()
 
     def count_samples(self):
@@ -60,9 +63,16 @@ class PerfFile:
 
     def write_repeated(self, path, times):
         """Writes a file in which the same processes go on to give all their samples `times` times."""
+        self._write(path, self._repeated(times))
+
+    def write_in_threads(self, path, tids):
+        """Writes a file in which new threads take the samples in turn. It must be of one process."""
+        self._write(path, self._in_threads(tids))
+
+    def _write(self, path, records):
         with open(path, "wb") as file:
             file.write(self._bytes[: self.data_start])
-            file.writelines(self._repeated(times))
+            file.writelines(records)
             data_end = file.tell()
             for _, offset, size in self._features():
                 file.write(struct.pack("<2Q", offset + data_end - self.data_end, size))
@@ -90,6 +100,20 @@ class PerfFile:
                     record = bytearray(record)
                     _WORD.pack_into(record, self._time_offset, self._time(record) + repeat * duration)
                 yield record
+
+    def _in_threads(self, tids):
+        turns, started, ids_at = cycle(tids), set(), self._time_offset - 8
+        for kind, record in self._records():
+            if kind == _SAMPLE:
+                pid, parent, time = struct.unpack_from("<iiQ", record, ids_at)
+                tid = next(turns) + pid
+                if tid not in started:
+                    started.add(tid)
+                    fork = struct.pack("<4iQiiQ", pid, pid, tid, parent, time, pid, tid, time)
+                    yield _record(_FORK, fork + bytes(self._trailer_rest))
+                record = bytearray(record)
+                struct.pack_into("<i", record, ids_at + 4, tid)
+            yield record
 
     def _time(self, sample):
         return _WORD.unpack_from(sample, self._time_offset)[0]
