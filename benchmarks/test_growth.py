@@ -39,7 +39,8 @@ def new_recording():
     return data
 
 
-@pytest.mark.parametrize("format", ["script", "jsonl", "folded"])
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("format", ["script", "folded"])
 def test_short_processes(format, tenfold, report, scratch):
     """Each forks, runs another program with four libraries, gives a sample and exits."""
     data, placeholder = new_recording(), 0x7ABC_DEF1

@@ -11,6 +11,7 @@ from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.native.records import contexts
 from pydwfl.output.jsonl import write_jsonl
 from pydwfl.perf import tasks, threads
+from pydwfl.scripting.parameters import Parameters
 from pydwfl.unwind import sites
 from pydwfl.unwind.generated import GeneratedCode
 
@@ -68,7 +69,14 @@ def as_text(recording):
     return [(s["pid"], s["comm"], [(f["function"], f["module"]) for f in s["frames"]]) for s in samples]
 
 
-@pytest.mark.parametrize("read", [as_objects, as_text])
+def as_parameters(recording):
+    def frames(chain):
+        return [(entry.get("sym", {}).get("name"), entry.get("dso")) for entry in chain]
+
+    return [(p["sample"]["pid"], p["comm"], frames(p["callchain"])) for p in Parameters(recording)]
+
+
+@pytest.mark.parametrize("read", [as_objects, as_text, as_parameters])
 def test_a_stream_of_processes_that_generate_code(data, tmp_path, read):
     (tmp_path / "tmp").mkdir()
     expected = []
@@ -127,6 +135,17 @@ def test_a_process_lasts_as_long_as_any_thread(data, gone, left):
     churn(data, range(100, 120))
     sample(data, 11, CODE, tid=left)
     assert places(data) == [("shell", "/nowhere/shell")]
+
+
+def test_off_cpu_samples_come_long_after_their_tasks_are_gone():
+    data = PerfData()
+    data.event("offcpu-time", config=10)
+    data.comm(11, "sleeper")
+    data.mmap(11, CODE, 0x1000, "/nowhere/sleeper")
+    data.exit(11)
+    churn(data, range(100, 120))
+    sample(data, 11, CODE)
+    assert places(data) == [("sleeper", "/nowhere/sleeper")]
 
 
 def test_a_reused_id_is_not_swept_with_its_last_owner(data):

@@ -44,6 +44,7 @@ def functions(data, how, **options):
     [
         *("asm_sysvec_apic_timer_interrupt", "asm_exc_page_fault", "ret_from_intr", "page_fault"),
         *("el1h_64_irq", "el1h_64_sync", "__irq_svc", "ret_from_exception", "handle_exception"),
+        "__x86_indirect_thunk_r11",
         *("decrementer_common_virt", "ext_int_handler", "handle_vint", "except_vec_vi_end"),
     ],
 )

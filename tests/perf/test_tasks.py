@@ -84,7 +84,7 @@ def test_mapping_counts_from_its_time_not_its_place_in_the_file(data):
     assert [module for _, module in places(data)] == [None, "/nowhere/plugin"]
 
 
-def test_threads_that_share_a_slot_in_the_cache_stay_apart(data):
+def test_threads_with_like_ids_stay_apart(data):
     tids = [20 + 1024 * n for n in range(3)]
     for tid in tids:
         data.comm(tid, f"task{tid}")

@@ -35,6 +35,7 @@ class Format(NamedTuple):
 
 ADDRESSES_ONLY = {"inline": False, "lines": False, "demangle": False}
 _BY_FUNCTION = {"by_function": True}
+_BY_NAME = _BY_FUNCTION | {"by_thread": False}
 
 FORMATS = {
     format.name: format
@@ -42,7 +43,7 @@ FORMATS = {
         Format("script", "script.write_script", (), {"like_perf": True}, ("field_lists", "nanoseconds")),
         Format("jsonl", "jsonl.write_jsonl", (".jsonl", ".ndjson", ".json")),
         Format("perf", "perf_data.write_perf_data", (".data",), ADDRESSES_ONLY, is_binary=True),
-        Format("folded", "folded.write_folded", (".folded", ".collapsed"), _BY_FUNCTION, adds_up=True),
+        Format("folded", "folded.write_folded", (".folded", ".collapsed"), _BY_NAME, adds_up=True),
         Format(
             "flamegraph",
             "flamegraph.write_flamegraph",

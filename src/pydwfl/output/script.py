@@ -1,6 +1,6 @@
 """`--format script`: the text of `perf script`."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import BinaryIO
 
 from pydwfl.errors import UsageError
@@ -18,6 +18,7 @@ from pydwfl.tables import Memo
 DEFAULT_FIELDS = frozenset({"comm", "tid", "cpu", "time", "period", "event", "ip", "sym", "symoff", "dso"})
 FIELDS = DEFAULT_FIELDS | {"pid", "srcline", "trace", "end"}
 
+_MOST_TEXTS_KEPT = 1 << 14
 _EVENT_TYPES = {"hw": HARDWARE, "sw": SOFTWARE, "trace": TRACEPOINT, "raw": RAW, "break": BREAKPOINT}
 _HAS_CHAIN = 1 << Field.CALLCHAIN | 1 << Field.STACK_USER
 # Earlier versions of perf print offsets in the file for a chain's user frames, and narrower ids.
@@ -74,8 +75,8 @@ class _Script:
         self._shows_file_offsets = not recording.stream.is_by_perf_since(*_RUN_TIME_ADDRESSES_SINCE)
         self._shows_offsets = {"sym", "symoff"} <= fields
         self._shows_lines = "srcline" in fields
-        self._names = Memo(self._name_text)
-        self._modules = Memo(self._module_text)
+        self._names = lru_cache(_MOST_TEXTS_KEPT)(self._name_text)
+        self._modules = lru_cache(_MOST_TEXTS_KEPT)(self._module_text)
 
     def sample_template(self, thread: ThreadContext) -> str:
         event, width = self._events[thread.event_index], self._id_width
@@ -105,17 +106,17 @@ class _Script:
         )
         plus = f"+0x{Hole.PERF_HEX}{offset};" if self._shows_offsets and offset is not None else ""
         source = _source_text(module, file_offset, file, line) if self._shows_lines else ""
-        text = f"\t{address}{self._names[function]}{plus}{self._modules[module]}{source}\n"
+        text = f"\t{address}{self._names(function)}{plus}{self._modules(module)}{source}\n"
         for call in inlined[::-1]:
             source = _source_text(module, file_offset, call.file, call.line) if self._shows_lines else ""
-            text = f"\t{address}{self._names[call.function]}{plus}{source} (inlined)\n{text}"
+            text = f"\t{address}{self._names(call.function)}{plus}{source} (inlined)\n{text}"
         return text
 
     def leaf_template(self, location: Location) -> str:
         module, _, file_offset, _, function, _, offset, _, file, line, _, _ = location
         plus = f"+0x{Hole.PERF_HEX}{offset};" if self._shows_offsets and offset is not None else ""
         source = _source_text(module, file_offset, file, line) if self._shows_lines else ""
-        return f" {Hole.PERF_PC}{self._names[function]}{plus}{self._modules[module]}{source}"
+        return f" {Hole.PERF_PC}{self._names(function)}{plus}{self._modules(module)}{source}"
 
     def _name_text(self, function: str | None) -> str:
         return f" {printable(function or '[unknown]')}" if "sym" in self._fields else ""

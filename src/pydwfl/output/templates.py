@@ -23,19 +23,23 @@ def write_samples(
     some sample's template has its hole.
     """
     templates = Templates(VIAS, ENDS)
-    frame_tables = [
-        (Hole.FRAMES, frame_template, Texts(), templates.sites),
-        (Hole.LEAF, leaf_template or frame_template, Texts(), templates.leaves),
-    ]
-    holes_in_use: set[str] = set()
+    template_makers = {Hole.FRAMES: frame_template, Hole.LEAF: leaf_template or frame_template}
+    by_site = {Hole.FRAMES: templates.sites, Hole.LEAF: templates.leaves}
+    by_location: dict[str, Texts] = {}  # for the holes in use
     renderer = Renderer(out)
     for batch in recording.batches():
         added = list(map(sample_template, batch.threads[len(templates.threads) :]))
         templates.threads.extend(added)
-        for hole, template_of, by_location, by_site in frame_tables:
-            if hole in holes_in_use or any(hole in template for template in added):
-                holes_in_use.add(hole)
-                by_location.extend(map(template_of, batch.sites.shared[len(by_location) :]))
-                by_site.extend_to_sites(batch.sites, by_location)
+        for hole, template_of in template_makers.items():
+            if hole in by_location or any(hole in template for template in added):
+                shared = by_location.setdefault(hole, Texts())
+                shared.extend(map(template_of, batch.sites.shared[len(shared) :]))
+                by_site[hole].extend_to_sites(batch.sites, shared)
         renderer.write_samples(batch.native, templates)
         out.flush()
+        recording.batcher.compact()
+        if not batch.threads:
+            templates.threads.clear()
+        if not batch.sites.shared:
+            for texts in *by_site.values(), *by_location.values():
+                texts.clear()

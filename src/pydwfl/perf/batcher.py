@@ -33,7 +33,7 @@ class Batcher:
         self._selection = selection
         selection.check(stream)
         self.system = RecordedSystem(stream, self.loop, walker, kernel, host)
-        self.threads = ThreadContexts(stream, self.system.tasks, walker, selection)
+        self.threads = ThreadContexts(stream, self.system.tasks, walker, selection, self.loop.contexts)
         self.on_progress: Callable[[int], None] | None = None
 
     def stop_at_every_record(self) -> None:
@@ -47,6 +47,16 @@ class Batcher:
     def batches(self) -> Iterator[Batch | None]:
         """In time order."""
         return self.run(self._take_batch)
+
+    def compact(self) -> None:
+        """For a reader that is done with a batch: frees what only its samples and earlier ones needed.
+
+        Thread contexts may then be numbered from 0 again, and so may sites. If so, their lists are empty now.
+        """
+        self.threads.renumber_if_due()
+        if self.walker.sites.is_mostly_stale:
+            self.loop.forget_sites()
+            self.walker.sites.forget()
 
     def run(self, take_batch: Callable[[], Iterable[_Taken]]) -> Iterator[_Taken | None]:
         """Yields what `take_batch` makes of the loop's rows. It must clear them."""
@@ -66,10 +76,12 @@ class Batcher:
                 self.threads.fill_space(native.thread)
             elif request == LoopRequest.START_CLOCK:
                 loop.select(self._selection.times(self._stream, native.first_time), self._selection.cpus)
+            elif request == LoopRequest.EXAMINE_KERNEL_SITE:
+                self.system.examine_kernel_site(native.walk.site)
             elif request == LoopRequest.MEET_DEADLINE:
                 self.system.jit.catch_up()
             elif request != LoopRequest.ADVANCE_STREAM:
-                self.walker.serve(request, self.threads.views[native.thread.number])
+                self.walker.serve(request, self.threads.view(native.thread))
             else:
                 # Reading a pipe may block, so first hand over the samples that it has already given.
                 if native.row_count and self._stream.size is None:
@@ -77,7 +89,7 @@ class Batcher:
                 if self.on_progress:
                     self.on_progress(self._stream.position)
                 if self.walker.checks.allows_more and self.walker.drop_overwritten():
-                    loop.invalidate_all_tasks()
+                    loop.contexts.clear()
                 if not self._stream.advance() and not loop.end_input():
                     break
         self.walker.drop_overwritten()

@@ -1,6 +1,7 @@
 """Finds a recording's perf maps and jitdumps, and keeps what they say in step with its samples."""
 
 import os
+from copy import copy
 
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.binaries.jit.search_path import JitSearchPath
@@ -9,6 +10,44 @@ from pydwfl.perf.format.stream import RecordStream
 from pydwfl.unwind.walker import Walker
 
 _MOST_NOTES = 3
+
+
+class _Findings:
+    """What is worth saying of any number of processes, in a fixed amount of memory."""
+
+    _problems: tuple[str, ...] = ()
+    _lacking = 0
+    _first_lacked = ""
+    _stray: str | None = None
+    _has_guessed_order = False
+
+    def add(self, process: JitFunctions) -> None:
+        problems = (f"{file.problem}." for file in process.files if file.problem)
+        self._problems = tuple(dict.fromkeys([*self._problems, *problems]))[:_MOST_NOTES]
+        if process.has_unknown_code and not any(file.found for file in process.files):
+            if not self._lacking:
+                self._first_lacked = " or ".join(file.place for file in process.files[-1].candidates)
+            self._lacking += 1
+        self._stray = self._stray or min(process.strays, default=None)
+        self._has_guessed_order |= process.has_guessed_order
+
+    def notes(self) -> list[str]:
+        notes = list(self._problems)
+        if self._lacking:
+            others = f", and likewise for {self._lacking - 1} more" if self._lacking > 1 else ""
+            notes.append(
+                f"A process ran generated code, but there is no {self._first_lacked}{others}: have the JIT "
+                "write a perf map or jitdump (python -X perf, node --perf-prof), and copy it beside the "
+                "recording."
+            )
+        if self._stray:
+            notes.append(f"{self._stray} is named for another pid, and was matched by its addresses.")
+        if self._has_guessed_order:
+            notes.append(
+                "A JIT used addresses again, so some frames have a later function's name and no callers: "
+                "record with -k mono."
+            )
+        return notes
 
 
 class JitWatch:
@@ -20,34 +59,29 @@ class JitWatch:
         self._walker = walker
         folder = os.path.dirname(os.path.abspath(stream.name)) if os.path.exists(stream.name) else None
         self._search_path = JitSearchPath(walker.finder.search_path.root, folder)
-        self._processes: list[JitFunctions] = []
+        self._processes: dict[JitFunctions, None] = {}
+        self._of_released = _Findings()
         self._due: dict[JitFunctions, int] = {}
 
     def functions_of(self, pid: int, parent: JitFunctions | None = None) -> JitFunctions:
-        self._processes.append(JitFunctions(pid, self._search_path, parent, self))
-        return self._processes[-1]
+        functions = JitFunctions(pid, self._search_path, parent, self)
+        self._processes[functions] = None
+        return functions
+
+    def release(self, functions: JitFunctions) -> None:
+        """For when their process is gone. Its children may still hold them, and run them."""
+        self._walker.retire_generated_code(functions)
+        self._search_path.release_map(functions.files[0])
+        self._of_released.add(functions)
+        del self._processes[functions]
 
     @property
     def notes(self) -> list[str]:
         """Why generated code lacks names or callers, and what to do about it."""
-        processes = self._processes
-        problems = (f"{file.problem}." for process in processes for file in process.files if file.problem)
-        notes = list(dict.fromkeys(problems))[:_MOST_NOTES]
-        if lacking := [p for p in processes if p.has_unknown_code and not any(f.found for f in p.files)]:
-            paths = " or ".join(file.place for file in lacking[0].files[-1].candidates)
-            others = f", and likewise for {len(lacking) - 1} more" if lacking[1:] else ""
-            notes.append(
-                f"A process ran generated code, but there is no {paths}{others}: have the JIT write "
-                "a perf map or jitdump (python -X perf, node --perf-prof), and copy it beside the recording."
-            )
-        if strays := sorted(stray for process in processes for stray in process.strays):
-            notes.append(f"{strays[0]} is named for another pid, and was matched by its addresses.")
-        if any(process.has_guessed_order for process in processes):
-            notes.append(
-                "A JIT used addresses again, so some frames have a later function's name and no callers: "
-                "record with -k mono."
-            )
-        return notes
+        findings = copy(self._of_released)
+        for process in self._processes:
+            findings.add(process)
+        return findings.notes()
 
     @property
     def is_monotonic(self) -> bool:
@@ -66,6 +100,6 @@ class JitWatch:
         for functions in [functions for functions, time in self._due.items() if time <= self.now()]:
             del self._due[functions]
             if functions.catch_up():
-                self._walker.forget_generated_code()
-                self._loop.invalidate_all_tasks()
+                self._walker.retire_all_generated_code()
+                self._loop.contexts.clear()
         self._loop.native.deadline = min(self._due.values(), default=NO_DEADLINE)

@@ -79,6 +79,7 @@ class Recording:
     def __next__(self) -> Sample:
         with self._lock:
             while (sample := next(self._pending, None)) is None:
+                self.batcher.compact()
                 self._pending = next(self.batches()).take_samples()
             return sample
 
@@ -99,8 +100,11 @@ class Recording:
                 locations = map(sites.locations.__getitem__, range(len(sites.positions)))
                 profile.add_totals(totals, contexts, locations, timeline=timeline)
             for context in profile.contexts:
-                if context.pid is not None and (name := self.batcher.system.tasks.name(context.pid)):
-                    profile.process_names[context] = name
+                main_thread = (
+                    None if context.pid is None else self.batcher.threads.main_threads.get(context.pid)
+                )
+                if main_thread and main_thread.name:
+                    profile.process_names[context] = main_thread.name
         return profile
 
     def _contexts(self, totals: Totals) -> dict[int, Context]:
@@ -141,6 +145,8 @@ class Recording:
         for batch in self._guarded_batches():
             sample = next(batch.take_samples()) if batch else None
             yield Record(loop.record.type, loop.record_bytes(), loop.record.event, sample)
+            if batch:
+                self.batcher.compact()
 
     def _guarded_batches(self) -> Iterator[Batch | None]:
         while True:
@@ -165,6 +171,7 @@ class Options(UnwinderOptions, total=False):
     vmlinux: Path | None
     by_function: bool
     timeline: bool
+    by_thread: bool
     pid: Ids
     tid: Ids
     comm: Names
@@ -179,6 +186,7 @@ class Opener:
 
     With `like_perf`, functions are spelled as the perf that made each recording spells them.
     With `timeline`, a profile also keeps when its stacks were sampled.
+    Without `by_thread`, samples have no pid or tid, so a profile adds up all threads of one name.
     """
 
     def __init__(
@@ -196,6 +204,7 @@ class Opener:
         like_perf: bool = False,
         by_function: bool = False,
         timeline: bool = False,
+        by_thread: bool = True,
         max_stack: int = DEFAULT_MAX_STACK,
         cache: bool = True,
         pid: Ids = None,
@@ -208,7 +217,7 @@ class Opener:
     ) -> None:
         self._selection = Selection(pid, tid, comm, event, time, cpu, off_cpu)
         self._finder = Finder(symfs=symfs, buildid_dir=buildid_dir, search=search, debuginfod=debuginfod)
-        self._like_perf, self._timeline = like_perf, timeline
+        self._like_perf, self._timeline, self._by_thread = like_perf, timeline, by_thread
         namer = partial(Namer, demangle=demangle, inline=inline, lines=lines, by_function=by_function)
         self._namers = {shown: namer(parameters=shown, like_perf=like_perf) for shown in (False, True)}
         self._kallsyms, self._vmlinux = optional_path("kallsyms", kallsyms), optional_path("vmlinux", vmlinux)
@@ -231,7 +240,9 @@ class Opener:
             )
             walker = Walker(self._finder, namer, self._max_stack, self._cache, kernel.locate)
             walker.rejection_reason = host.rejection_reason
-            return Recording(stream, kernel, walker, host, self._selection, self._timeline)
+            recording = Recording(stream, kernel, walker, host, self._selection, self._timeline)
+            recording.batcher.threads.leaves_out_ids = not self._by_thread
+            return recording
         except BaseException:
             stream.close()
             raise

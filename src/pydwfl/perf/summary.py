@@ -70,6 +70,11 @@ def summarise(stream: RecordStream, batcher: Batcher, selection: Selection) -> S
         *system.jit.notes,
         *system.kernel.notes,
     ]
+    if count := batcher.loop.native.map_timeouts:
+        advice.append(
+            f"perf ran out of time listing the mappings of {count} of the running processes, so stacks in "
+            "them may end as unmapped: record with a longer --proc-map-timeout, such as 5000."
+        )
     if system.lost:
         advice.append(
             f"The kernel dropped {system.lost} records, which can hide mappings too: "
@@ -148,7 +153,7 @@ def _first_few(paths: list[str]) -> str:
 def _advice_on_cpus(stream: RecordStream, batcher: Batcher) -> list[str]:
     if not any(event.user_stack_size for event in stream.events):
         return []
-    if batcher.threads.in_order and not batcher.threads.arches:
+    if batcher.loop.samples_by_end() and not batcher.threads.arches:
         return [f"pydwfl cannot unwind this recording's CPU ({stream.machine or 'not recorded'})."]
     return [
         f"{text[0].upper()}{text[1:]}." for text in filter(None, map(too_old_for, batcher.threads.arches))

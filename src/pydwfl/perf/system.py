@@ -1,6 +1,7 @@
 """The recorded system as it is at the record being read: its tasks, its kernel and its generated code."""
 
 from pydwfl.binaries.kernel.symbols import KernelSymbols
+from pydwfl.model import LAST_ADDRESS
 from pydwfl.native.records.batcher import SampleLoop
 from pydwfl.perf.format import records
 from pydwfl.perf.format.stream import RecordStream
@@ -20,7 +21,9 @@ class RecordedSystem:
         self.kernel = kernel
         self.host = host
         self.jit = JitWatch(stream, loop, walker)
-        self.tasks = Tasks(stream.build_ids, self.jit, host)
+        self.tasks = Tasks(stream.build_ids, self.jit, host, loop.contexts)
+        # perf writes the samples of --off-cpu at the very end, for tasks that may be long gone.
+        self._has_late_samples = any(event.layout.is_off_cpu for event in stream.events)
         self._lost_records = self._lost_samples = 0
 
     @property
@@ -33,27 +36,42 @@ class RecordedSystem:
             case records.Mmap(kernel=True):
                 self.host.note(record)
                 build_id = record.build_id or self._kernel_build_id(record.path)
+                self._change_kernel(record.start, record.size)
                 self.kernel.map(
                     record.start, record.start + record.size, record.offset, record.path, build_id
                 )
             case records.Mmap(executable=True):
-                # A sample during exec may have had to guess its CPU, because no file was mapped yet.
-                if None in self.tasks.mappings(record.pid).chosen_arches.values():
-                    self._loop.invalidate_task(record.pid, record.tid)
                 self.tasks.map(record)
             case records.Comm():
                 self.tasks.rename(record)
-                self._loop.invalidate_task(record.pid, record.tid)
             case records.Fork():
                 self.tasks.fork(record)
-                self._loop.invalidate_task(record.pid, record.tid)
-            case records.Ksymbol(unregistered=False):
-                self._sites.name_all()  # the new symbol may replace one that earlier samples fell in
-                self.kernel.add_symbol(record.address, record.size, record.name)
+            case records.Exit():
+                self.tasks.exit(record)
+                if not self._has_late_samples:
+                    self.tasks.sweep_if_due()
+            case records.Ksymbol():
+                self._change_kernel(record.address, record.size)
+                if record.unregistered:
+                    self.kernel.remove_symbol(record.address, record.size)
+                else:
+                    self.kernel.add_symbol(record.address, record.size, record.name)
             case records.Lost(samples_only=True):
                 self._lost_samples += record.records
             case records.Lost():
                 self._lost_records += record.records
+
+    def examine_kernel_site(self, number: int) -> None:
+        starts_function, takes_traps = self.kernel.examine(self._sites.site(number).address)
+        self._sites.set_follows_call(number, not starts_function)
+        self._sites.set_takes_traps(number, takes_traps)
+
+    def _change_kernel(self, start: int, size: int) -> None:
+        """Earlier samples in the range keep their names, and later ones get sites of their own."""
+        if self._sites.native.count:
+            self._sites.name_all()
+            end = min(start + size, LAST_ADDRESS)
+            self._loop.changed_kernel.map(start, end, 0, self._sites.add_kernel_version())
 
     def _kernel_build_id(self, path: str) -> str | None:
         # The image's mapping has the name of its first symbol appended; its entry in the table does not.

@@ -5,42 +5,86 @@ from pydwfl.binaries.files.finder import FileRequest
 from pydwfl.binaries.jit.formats import is_jitdump
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.model import LAST_ADDRESS, decode_text
-from pydwfl.perf.format.records import Comm, Fork, Mmap
+from pydwfl.native.records.contexts import ContextTable
+from pydwfl.perf.format.records import Comm, Exit, Fork, Mmap
 from pydwfl.perf.host import HostFiles
 from pydwfl.perf.jit_watch import JitWatch
 from pydwfl.unwind.modules import is_anonymous
 from pydwfl.unwind.space import FileRequests, Mappings
 
 _IDLE_TID = 0
+_EXITS_IN_A_SWEEP = 1024
+_FUNCTIONS_WORTH_AN_EXIT = 64
+
+
+class Process(Mappings):
+    """One program's run: exec starts another."""
+
+    __slots__ = ("earlier_parent", "pid", "threads")
+
+    def __init__(self, pid: int, file_requests: FileRequests) -> None:
+        Mappings.__init__(self, file_requests)
+        self.pid = pid
+        self.threads: set[Thread] = set()
+        self.earlier_parent = -1
+        """The parent's pid, if the process was already running."""
+
+
+class Thread:
+    __slots__ = ("has_exited", "name", "process", "tid", "was_sampled")
+
+    def __init__(self, tid: int, name: str | None, process: Process) -> None:
+        self.tid, self.name, self.process = tid, name, process
+        self.has_exited = self.was_sampled = False
+        process.threads.add(self)
 
 
 class Tasks:
-    """Nothing is dropped at an exit: samples can follow it, and a reused id comes with a FORK."""
+    """Samples follow a thread's EXIT while the kernel tears it down, so exited threads are dropped in sweeps.
 
-    def __init__(self, build_ids: dict[str, str], jit: JitWatch, host: HostFiles) -> None:
+    A sweep drops those that had no sample since the sweep before. A process goes with its last thread.
+    """
+
+    def __init__(
+        self, build_ids: dict[str, str], jit: JitWatch, host: HostFiles, contexts: ContextTable
+    ) -> None:
         self._host = host
         self._build_ids = build_ids
         self._jit = jit
+        self._contexts = contexts
         self.file_requests = FileRequests()
-        self._mappings: dict[int, Mappings] = {}
-        self._names: dict[int, str | None] = {_IDLE_TID: "swapper"}
-        self._earlier_parents: dict[int, int] = {}  # of the processes that were already running
+        self._processes: dict[int, Process] = {}
+        self.threads: dict[int, Thread] = {}
+        self._exited: list[Thread] = []
+        self._until_sweep = _EXITS_IN_A_SWEEP
+        self._start_process(_IDLE_TID, "swapper")
 
-    def mappings(self, pid: int) -> Mappings:
-        if pid not in self._mappings:
-            self._mappings[pid] = Mappings(self.file_requests)
-        return self._mappings[pid]
+    def mappings(self, pid: int) -> Process:
+        return self._processes.get(pid) or self._start_process(pid, self.name(pid))
+
+    def thread(self, pid: int, tid: int) -> Thread:
+        if tid not in self.threads:
+            process = self.mappings(pid)  # a new one comes with its main thread
+            if tid not in self.threads:
+                self.threads[tid] = Thread(tid, None, process)
+        return self.threads[tid]
 
     def name(self, tid: int) -> str | None:
-        return self._names.get(tid)
+        thread = self.threads.get(tid)
+        return thread.name if thread else None
 
     def map(self, record: Mmap) -> None:
         mappings = self.mappings(record.pid)
-        self._host.note(record)
+        if None in mappings.chosen_arches.values():  # a sample during exec had no file to tell its CPU by
+            self._contexts.invalidate_process(record.pid)
         build_id = record.build_id or self._build_id(record)
         request = FileRequest(record.path, build_id, None, record.inode, record.generation)
-        if is_jitdump(record.path) or is_anonymous(request):
-            mappings.generated = mappings.generated or self._first_functions(record.pid)
+        if is_memory := is_anonymous(request):
+            request = FileRequest(record.path)  # shared memory has ever new inodes, which tell nothing
+        elif not is_jitdump(record.path):
+            self._host.note(record)
+        if is_memory or is_jitdump(record.path):
+            mappings.generated = mappings.generated or self._first_functions(mappings)
             if is_jitdump(record.path):
                 mappings.generated.add_dump(record.path)
                 return
@@ -48,28 +92,86 @@ class Tasks:
         mappings.map(record.start, end, record.offset, request)
 
     def rename(self, record: Comm) -> None:
-        self._names[record.tid] = decode_text(record.name)
+        name = decode_text(record.name)
         if record.is_exec:
-            self._mappings.pop(record.pid, None)
-            self._earlier_parents.pop(record.pid, None)
+            self._start_process(record.pid, name)
+        self.thread(record.pid, record.tid).name = name
+        self._contexts.invalidate_thread(record.tid)
 
     def fork(self, record: Fork) -> None:
-        self._names[record.tid] = self._names.get(record.parent_tid)
-        if record.pid == record.parent_pid:  # a new thread
+        pid, parent_pid, tid, parent_tid, is_synthetic = record
+        name = self.name(parent_tid)
+        if pid == parent_pid:
+            self._start_thread(tid, name, self.mappings(pid))
             return
-        parent = self._mappings.get(record.parent_pid)
-        self._earlier_parents.pop(record.pid, None)
+        parent, child = self._processes.get(parent_pid), self._start_process(pid, name)
+        if tid != pid:
+            self._start_thread(tid, name, child)
         # perf makes up a FORK for each process that was already running, and then lists its mappings.
-        if parent is None or record.synthetic:
-            self._mappings.pop(record.pid, None)
-            self._earlier_parents[record.pid] = record.parent_pid
+        if parent is None or is_synthetic:
+            child.earlier_parent = parent_pid
         else:
-            child = self._mappings[record.pid] = parent.copy()
-            child.generated = parent.generated and self._jit.functions_of(record.pid, parent.generated)
+            child.space.copy_from(parent.space)
+            child.generated = parent.generated and self._jit.functions_of(pid, parent.generated)
 
-    def _first_functions(self, pid: int) -> JitFunctions:
-        parent = self._mappings.get(self._earlier_parents.get(pid, -1))
-        return self._jit.functions_of(pid, parent.generated if parent else None)
+    def exit(self, record: Exit) -> None:
+        self._end(self.thread(record.pid, record.tid))
+
+    def _start_process(self, pid: int, name: str | None) -> Process:
+        earlier = self._processes.get(pid)
+        process = self._processes[pid] = Process(pid, self.file_requests)
+        self._start_thread(pid, name, process)
+        if earlier:
+            for thread in list(earlier.threads):
+                self._end(thread)
+            self._contexts.invalidate_process(pid)
+        return process
+
+    def _start_thread(self, tid: int, name: str | None, process: Process) -> None:
+        earlier, self.threads[tid] = self.threads.get(tid), Thread(tid, name, process)
+        if earlier:
+            self._end(earlier)
+            self._contexts.invalidate_thread(tid)
+
+    def _end(self, thread: Thread) -> None:
+        if not thread.has_exited:
+            thread.has_exited = thread.was_sampled = True  # so that it outlasts the next sweep
+            self._exited.append(thread)
+            process = thread.process
+            self._until_sweep -= 1
+            if process.generated and thread.tid == process.pid:
+                self._until_sweep -= process.generated.count // _FUNCTIONS_WORTH_AN_EXIT
+
+    def sweep_if_due(self) -> None:
+        if self._until_sweep > 0:
+            return
+        exited, self._exited, self._until_sweep = self._exited, [], _EXITS_IN_A_SWEEP
+        for thread in exited:
+            is_current = self.threads.get(thread.tid) is thread
+            if is_current:
+                self._contexts.invalidate_thread(thread.tid)  # its next sample then marks it again
+            if is_current and thread.was_sampled:
+                thread.was_sampled = False
+                self._exited.append(thread)
+                continue
+            if is_current:
+                del self.threads[thread.tid]
+            self._drop_from_process(thread)
+
+    def _drop_from_process(self, thread: Thread) -> None:
+        process = thread.process
+        process.threads.remove(thread)
+        if process.threads:
+            return
+        if self._processes.get(process.pid) is process:
+            del self._processes[process.pid]
+            self._contexts.invalidate_process(process.pid)
+        if process.generated:
+            self._jit.release(process.generated)
+
+    def _first_functions(self, process: Process) -> JitFunctions:
+        parent = self._processes.get(process.earlier_parent)
+        return self._jit.functions_of(process.pid, parent.generated if parent else None)
 
     def _build_id(self, record: Mmap) -> str | None:
         if record.path != "[vdso]":

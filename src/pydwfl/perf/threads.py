@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from pydwfl import arch
 from pydwfl.arch.compiled import perf_translator
 from pydwfl.native.records.batcher import OFF_CPU_BIT
+from pydwfl.native.records.contexts import ContextTable
 from pydwfl.native.unwind.cpu import Translator
 from pydwfl.perf.batch import ThreadContext
 from pydwfl.perf.format.stream import RecordStream
 from pydwfl.perf.selection import OFF_CPU, Selection
-from pydwfl.perf.tasks import Tasks
+from pydwfl.perf.tasks import Tasks, Thread
 from pydwfl.tables import Memo, Numbering
 from pydwfl.unwind.space import Mappings
 from pydwfl.unwind.walker import Walker, WalkSpace
@@ -21,42 +22,71 @@ if TYPE_CHECKING:
     from pydwfl.native._core import pd_sample, pd_thread_context
 
 
+_FEWEST_WORTH_RENUMBERING = 8192
+
+
 class ThreadContexts:
-    def __init__(self, stream: RecordStream, tasks: Tasks, walker: Walker, selection: Selection) -> None:
+    def __init__(
+        self, stream: RecordStream, tasks: Tasks, walker: Walker, selection: Selection, table: ContextTable
+    ) -> None:
         self._stream = stream
         self._tasks = tasks
         self._walker = walker
         self._selection = selection
+        self._table = table
         self._numbers = Numbering[ThreadContext]()
         self.in_order = self._numbers.in_order
-        self.views: dict[int, WalkSpace] = {}
-        """The latest for each context's number. They keep alive what C points to."""
+        self.main_threads: dict[int, Thread] = {}
+        """Of the pids in `in_order`. They name the processes, even those that are gone."""
+        self.leaves_out_ids = False
+        """If set, contexts have no pid or tid, so threads with one name share a number."""
         self.arches: dict[arch.Arch, None] = {}
         """Those of the samples so far, in order of appearance."""
         self._translators = Memo[tuple[arch.Arch, int], Translator](lambda key: perf_translator(*key))
         self._recorded_arches: dict[tuple[int, int], tuple[arch.Arch, ...]] = {}
 
-    def fill_space(self, thread: pd_thread_context) -> None:
-        thread.process.space = self._tasks.mappings(thread.pid).space.native
+    def view(self, context: pd_thread_context) -> WalkSpace:
+        return cast(WalkSpace, self._table.owners[context.position])
 
-    def fill(self, thread: pd_thread_context, sample: pd_sample) -> None:
+    def renumber_if_due(self) -> None:
+        """Empties `in_order` once most of it is of threads that have changed or gone."""
+        if len(self.in_order) > _FEWEST_WORTH_RENUMBERING + 2 * len(self._table.owners):
+            for table in self._table, self._numbers, self.in_order, self.main_threads:
+                table.clear()
+
+    def fill_space(self, context: pd_thread_context) -> None:
+        pid = context.pid
+        mappings = self._tasks.mappings(pid)
+        context.process.space = mappings.space.native
+        self._table.mark_filled(context, pid, pid, mappings)
+
+    def fill(self, context: pd_thread_context, sample: pd_sample) -> None:
         """Completes C's entry for the thread of `sample`."""
-        mappings = self._tasks.mappings(thread.pid)
-        index = thread.event & ~OFF_CPU_BIT
-        event, comm = self._stream.events[index], self._tasks.name(thread.tid)
-        event_name = OFF_CPU if thread.event & OFF_CPU_BIT else event.name
-        thread.is_selected = self._selection.keeps(thread.pid, thread.tid, comm, event_name)
-        if not thread.is_selected:
+        pid, tid, index = context.pid, context.tid, context.event & ~OFF_CPU_BIT
+        mappings, thread = self._tasks.mappings(pid), self._tasks.thread(pid, tid)
+        thread.was_sampled = True
+        event = self._stream.events[index]
+        event_name = OFF_CPU if context.event & OFF_CPU_BIT else event.name
+        context.is_selected = is_selected = self._selection.keeps(pid, tid, thread.name, event_name)
+        if not is_selected:
+            self._table.mark_filled(context, pid, tid, None)
             return
-        view = self._walker.view(mappings, self._possible_arches(sample, event.user_register_mask, mappings))
-        pid, tid = (None if number == -1 else number for number in (thread.pid, thread.tid))
-        arch_name = view.arch.name if view.arch else None
-        thread.number = self._numbers[ThreadContext(comm, pid, tid, event_name, index, arch_name)]
-        self.views[thread.number] = view
-        thread.process = view.native
-        if view.arch is not None:
-            self.arches[view.arch] = None
-            thread.translator = self._translators[view.arch, event.user_register_mask].native
+        mask = event.user_register_mask
+        view = self._walker.view(mappings, self._possible_arches(sample, mask, mappings))
+        self._table.mark_filled(context, pid, tid, view)
+        cpu = view.arch
+        context.process = view.native
+        if cpu:
+            context.translator = self._translators[cpu, mask].native
+            self.arches[cpu] = None
+        ids: tuple[int | None, int | None] = None, None
+        if not self.leaves_out_ids:
+            ids = None if pid == -1 else pid, None if tid == -1 else tid
+            if main_thread := self._tasks.threads.get(pid):
+                self.main_threads[pid] = main_thread
+        context.number = self._numbers[
+            ThreadContext(thread.name, *ids, event_name, index, cpu.name if cpu else None)
+        ]
 
     def _possible_arches(self, sample: pd_sample, mask: int, mappings: Mappings) -> tuple[arch.Arch, ...]:
         """The CPUs that could have made a sample with this register mask, the likeliest first."""

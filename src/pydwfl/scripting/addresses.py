@@ -27,6 +27,8 @@ class AddressFields:
 
     def forget_mappings(self) -> None:
         self._branch_ends.clear()
+        if not self._view.sites.shared:  # they are numbered afresh
+            self._functions, self._entries = {}, {False: {}, True: {}}
 
     def sampled(self, pid: int, address: int, location: Location) -> Keys:
         """The keys that describe the sampled address; perf leaves out what it does not know."""

@@ -47,6 +47,7 @@ class Parameters:
         view = self._view
         for is_sample in view.samples():
             if not is_sample:
+                view.compact()
                 self._templates.clear()
                 self._addresses.forget_mappings()
                 continue

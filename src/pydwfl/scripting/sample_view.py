@@ -66,6 +66,10 @@ class SampleView:
         """Yields True at each sample, and None at each other record, which may have changed mappings."""
         return self._batcher.run(self._take_sample)
 
+    def compact(self) -> None:
+        """Between samples; see `Batcher.compact`."""
+        self._batcher.compact()
+
     def _take_sample(self) -> tuple[bool]:
         # Making a Batch for each sample would take longer than all the rest of a script's parameters.
         loop = self._loop

@@ -17,13 +17,14 @@ from pydwfl.native.unwind.sites import Planning
 from pydwfl.unwind.modules import CodeModule, FileModule
 
 _MARKER_SIZE = 8
+_MOST_FILES_KEPT = 512
 
 
 class JitFiles:
     """Wraps each function in an ELF file of its own, which functions with equal code share."""
 
-    def __init__(self, finder: Finder, namer: Namer) -> None:
-        self._finder = finder
+    def __init__(self, namer: Namer) -> None:
+        self._finder = Finder()  # its own, since a finder keeps what it has opened
         self.namer = namer
         self._files: dict[tuple[Arch, bytes, bytes], FileModule | None] = {}
 
@@ -37,6 +38,11 @@ class JitFiles:
             self._files[key] = self._wrap(*key) if code else None
         file = self._files[key]
         return (file, address - function.start + CODE_ADDRESS) if file else None
+
+    def trim(self) -> None:
+        """For when a process is gone. A file that is still needed is made again."""
+        if len(self._files) > _MOST_FILES_KEPT:
+            self._finder, self._files = Finder(), {}
 
     def _wrap(self, arch: Arch, code: bytes, eh_frame: bytes) -> FileModule | None:
         file_request = FileRequest("[jit]", image=jit_image(arch, code, eh_frame))

@@ -1,17 +1,21 @@
 """The distinct code addresses that walks have met, each named at most once."""
 
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 from typing import TypeAlias
 
-from pydwfl.model import LAST_ADDRESS, Frame, Location, SharedLocations, frames_at
+from pydwfl.binaries.files.finder import FileRequest
+from pydwfl.model import Frame, Location, SharedLocations, frames_at
 from pydwfl.native.unwind.sites import KERNEL_MODULE, VIAS, SiteKind, SiteTable
 from pydwfl.tables import Memo
 from pydwfl.unwind.modules import CodeModule
 
 Locate: TypeAlias = Callable[[list[int]], list[Location]]
+
+_FEWEST_WORTH_FORGETTING = 16384
 
 
 class Sites(SiteTable):
@@ -19,8 +23,12 @@ class Sites(SiteTable):
 
     def __init__(self, locate_kernel: Locate | None, is_intact: Callable[[CodeModule], bool]) -> None:
         super().__init__()
-        unmapped = CodeModule(None)
-        self.modules: list[CodeModule] = [unmapped, unmapped]  # PD_MODULE_UNMAPPED, PD_MODULE_KERNEL
+        self._unmapped, self._kernel = CodeModule(None), CodeModule(None)
+        self._retired = CodeModule(FileRequest("//anon"))
+        """Stands for all the generated code that is gone, and keeps its count of cut stacks."""
+        self.modules = [self._unmapped, self._kernel, self._retired]  # PD_MODULE_UNMAPPED, PD_MODULE_KERNEL
+        self._named_in: Counter[int] = Counter()
+        self._stale = 0
         self._locate_kernel = locate_kernel
         self._is_intact = is_intact
         self.shared: list[Location] = []
@@ -38,6 +46,36 @@ class Sites(SiteTable):
         module.native.id = len(self.modules)
         self.modules.append(module)
 
+    def add_kernel_version(self) -> int:
+        """A module id for kernel code that has replaced other code, so that its sites are new ones."""
+        self.modules.append(self._kernel)
+        self._stale += 1
+        return len(self.modules) - 1
+
+    def retire(self, module: CodeModule) -> None:
+        """Lets go of generated code that no mapping is bound to any more. Its sites keep their names."""
+        self.name_all()
+        self._retired.native.stacks_cut += module.stacks_cut
+        self.modules[module.native.id] = self._retired
+        self._stale += 1 + self._named_in.pop(module.native.id, 0)
+
+    @property
+    def is_mostly_stale(self) -> bool:
+        """Whether most sites are in code that is gone, or in none, so that it pays to start again."""
+        return self._stale > _FEWEST_WORTH_FORGETTING + self.native.count // 2
+
+    def forget(self) -> None:
+        """For when C has emptied its table. Sites, and the modules that are left, get new numbers."""
+        left = [module for module in self.modules[3:] if module not in (self._kernel, self._retired)]
+        del self.modules[3:]
+        for module in left:
+            self.add_module(module)
+        for column in self.shared, self.anchors, self.positions, self.kinds, self.addresses:
+            del column[:]
+        self.locations.clear()
+        self._named_in.clear()
+        self._stale = 0
+
     def name_all(self) -> None:
         """Names the sites met since the last call."""
         named, count = len(self.positions), self.native.count - len(self.positions)
@@ -48,10 +86,15 @@ class Sites(SiteTable):
         order = sorted(range(count), key=modules.__getitem__)
         for module, group in groupby(order, modules.__getitem__):
             numbers = list(group)
-            if module == KERNEL_MODULE and self._locate_kernel:
-                located = _in_kernel(self._locate_kernel, numbers, addresses, kinds)
+            its_addresses = list(map(addresses.__getitem__, numbers))
+            if self.modules[module] is self._kernel and self._locate_kernel:
+                located = SharedLocations.unshared(its_addresses, self._locate_kernel(its_addresses))
             else:
-                located = self._locate(self.modules[module], list(map(addresses.__getitem__, numbers)))
+                located = self._locate(self.modules[module], its_addresses)
+            if module != KERNEL_MODULE and self.modules[module].file_request is None:
+                self._stale += len(numbers)
+            else:
+                self._named_in[module] += len(numbers)
             first = len(self.shared)
             for number, position in zip(numbers, located.positions, strict=True):
                 positions[number] = first + position
@@ -82,18 +125,3 @@ def _location(
     site: int,
 ) -> Location:
     return shared[positions[site]].moved(addresses[site] - anchors[positions[site]])
-
-
-def _in_kernel(locate: Locate, numbers: list[int], addresses: list[int], kinds: list[int]) -> SharedLocations:
-    """Names kernel sites, and marks in `kinds` those that an interrupt stopped at a function's first byte.
-
-    Kernel chains do not mark interrupted frames, but no call returns to the start of a function.
-    """
-    locations = dict(zip(numbers, locate([addresses[number] for number in numbers]), strict=True))
-    doubtful = [n for n in numbers if kinds[n] == SiteKind.RECORDED_RETURN and addresses[n] & 3 == 3]
-    for number, location in zip(
-        doubtful, locate([addresses[n] + 1 & LAST_ADDRESS for n in doubtful]), strict=True
-    ):
-        if location.offset == 0:
-            locations[number], kinds[number] = location, SiteKind.ACTIVATION
-    return SharedLocations.unshared([addresses[number] for number in numbers], list(locations.values()))

@@ -31,6 +31,7 @@ from pydwfl.unwind.space import Mappings
 from pydwfl.unwind.steps import cfi
 
 if TYPE_CHECKING:
+    from pydwfl.binaries.jit.functions import JitFunctions
     from pydwfl.native._core import pd_shared_rule
     from pydwfl.unwind.generated import JitFiles
 
@@ -68,14 +69,14 @@ class Walker:
         self.checks = Budget(share=0.002, burst=0.001)
         """For asking whether any file has been overwritten."""
         self._modules: dict[tuple[object, ...], CodeModule] = {}
-        self._generated: dict[tuple[object, ...], CodeModule] = {}
+        self._generated: dict[JitFunctions | None, dict[tuple[object, ...], CodeModule]] = {}
         self._shared_rules: dict[tuple[Arch, Rule], pd_shared_rule] = {}
 
     @cached_property
     def _jit_files(self) -> JitFiles:
         from pydwfl.unwind.generated import JitFiles
 
-        return JitFiles(self.finder, self.namer)
+        return JitFiles(self.namer)
 
     def view(self, mappings: Mappings, arches: tuple[Arch, ...]) -> WalkSpace:
         """The mappings under whichever of `arches` their files are built for, else under the first."""
@@ -96,6 +97,19 @@ class Walker:
         """For when an address has come to hold another function. Views must then be made anew."""
         self._generated.clear()
         self._bindings.clear()
+
+    def retire_generated_code(self, functions: JitFunctions) -> None:
+        """Frees what was kept for the code of a process that no walk will enter again."""
+        for module in self._generated.pop(functions, {}).values():
+            self.sites.retire(module)
+            self._jit_files.trim()
+
+    def retire_all_generated_code(self) -> None:
+        """Like `forget_generated_code`, but first names the sites in it, so that it can be freed."""
+        for modules in self._generated.values():
+            for module in modules.values():
+                self.sites.retire(module)
+        self.forget_generated_code()
 
     def drop_overwritten(self, modules: Iterable[CodeModule] | None = None) -> bool:
         """Stops using those modules, or any, whose files changed in place. If so, views must be made anew."""
@@ -173,11 +187,12 @@ class Walker:
     def _anonymous(self, file_request: FileRequest, process: WalkSpace) -> CodeModule:
         from pydwfl.unwind.generated import GeneratedCode
 
-        key = file_request, process.arch, process.mappings.generated
-        if key not in self._generated:
-            self._generated[key] = GeneratedCode(*key, self._jit_files)
-            self.sites.add_module(self._generated[key])
-        return self._generated[key]
+        functions, key = process.mappings.generated, (file_request, process.arch)
+        modules = self._generated.setdefault(functions, {})
+        if key not in modules:
+            modules[key] = GeneratedCode(*key, functions, self._jit_files)
+            self.sites.add_module(modules[key])
+        return modules[key]
 
     def _load(self, file_request: FileRequest, lookup: Lookup, arch: Arch | None) -> CodeModule:
         module: CodeModule

@@ -57,6 +57,11 @@ class JitFunctions:
         self._is_outdated = False
         self._ranges = Space()
 
+    @property
+    def count(self) -> int:
+        """How many functions have been read."""
+        return len(self._functions) - 1 + len(self._waiting)
+
     def add_dump(self, path: str) -> None:
         if all(file.path != path for file in self.files):
             self.files.append(Jitdump(path, self._search_path.of(path)))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from pydwfl.binaries.files.trees import HOST, Folder, Tree, TreeFile
-from pydwfl.binaries.jit.formats import PYTHON_PREFIX, JitFunction, PerfMap
+from pydwfl.binaries.jit.formats import PYTHON_PREFIX, JitFile, JitFunction, PerfMap
 from pydwfl.errors import InputError
 
 _PAGE_BITS = 12
@@ -32,6 +32,11 @@ class JitSearchPath:
         path = f"/tmp/perf-{pid}.map"
         self._claimed.add(path)
         return PerfMap(path, self.of(path))
+
+    def release_map(self, claimed: JitFile) -> None:
+        """For when its process is gone. Only a map that could be taken for a stray stays claimed."""
+        if not any(map(_is_pythons, claimed.candidates)):
+            self._claimed.discard(claimed.path)
 
     def stray_function(self, address: int) -> JitFunction | None:
         """From the one CPython map that has this address, among those of no known process.

@@ -73,6 +73,7 @@ class KernelSources:
         self._finder = finder
         self._release = release
         self._is_running = is_running
+        self._may_be_running = False
         self._given_vmlinux = None if vmlinux is None else finder.open_file(os.fspath(vmlinux))
         if kallsyms is not None:
             _check_readable(os.fspath(kallsyms))
@@ -88,8 +89,12 @@ class KernelSources:
 
     def listings(self, *, with_modules: bool) -> Iterator[MatchedKallsyms]:
         """The symbol lists of the recorded kernel, best first."""
+        yield from filter(None, (load() for load in (*self._copies, self._cached)))
         own = self._running_whole if with_modules else self._running_image
-        return filter(None, (load() for load in (*self._copies, self._cached, own)))
+        # A killed recording shows that it is this host's only once it has mapped a file.
+        self._may_be_running = self._may_be_running or self._check_running()
+        if self._may_be_running and (listing := own()):
+            yield listing
 
     @cached_property
     def given_vmlinux(self) -> Vmlinux | None:
@@ -140,13 +145,17 @@ class KernelSources:
                     continue
         return None
 
+    @cached_property
+    def _running_id(self) -> str | None:
+        return running.build_id()
+
+    def _check_running(self) -> bool:
+        if self.image.build_id and self._running_id:
+            return same_build_id(self.image.build_id, self._running_id)
+        return self._is_running()
+
     def _running(self, *, with_modules: bool) -> MatchedKallsyms | None:
-        recorded_id, running_id = self.image.build_id, running.build_id()
-        if recorded_id and running_id:
-            if not same_build_id(recorded_id, running_id):
-                return None
-        elif not self._is_running():
-            return None
+        recorded_id, running_id = self.image.build_id, self._running_id
         kallsyms = running.kallsyms(with_modules=with_modules)
         slide = self._slide(kallsyms.name, kallsyms.address_of)
         # Names alone do not rule out a kernel that was rebuilt and booted since.

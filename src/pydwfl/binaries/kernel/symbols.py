@@ -1,8 +1,10 @@
 """Names addresses in the kernel: its image, its modules and the code that it generates."""
 
 import os
+import re
 from bisect import bisect_right, insort
 from collections.abc import Callable
+from itertools import count
 from typing import NamedTuple
 
 from pydwfl.binaries.files.finder import Finder, Path
@@ -10,9 +12,17 @@ from pydwfl.binaries.kernel.kallsyms import PAGE_SIZE, KernelSymbol
 from pydwfl.binaries.kernel.sources import KernelImage, KernelSources, MatchedKallsyms, Vmlinux
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
-from pydwfl.model import Location
+from pydwfl.model import LAST_ADDRESS, Location
+from pydwfl.native.unwind.space import Space
 
 KERNEL_IMAGE = "[kernel.kallsyms]"
+
+# The names that Linux gives its entry code for interrupts and exceptions, on any CPU, and retpolines, which
+# put their target on the stack. Matching an ordinary function too does no harm, unless it never returns.
+_TRAP_ENTRY = (
+    r"^(asm_|xen_asm_|el1|handle_(v?int|tlb|sys$)|except_vec|ret_from_|restore_regs|retint_|error_)"
+    r"|interrupt|irq|exception|indirect_thunk|nmi$|(fault|handler|_svc|_common|_common_virt)$"
+)
 
 
 class _Region(NamedTuple):
@@ -25,7 +35,7 @@ class _Region(NamedTuple):
 
 
 class _Regions:
-    """Regions by address. Of two that overlap, the later start wins: a module's size includes far data."""
+    """Modules by address. Of two that overlap, the later start wins: a module's size includes far data."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
@@ -35,10 +45,6 @@ class _Regions:
         if region.start not in self._by_start:
             insort(self._starts, region.start)
         self._by_start[region.start] = region
-
-    def remove(self, start: int) -> None:
-        if self._by_start.pop(start, None):
-            del self._starts[bisect_right(self._starts, start) - 1]
 
     def at(self, address: int) -> _Region | None:
         index = bisect_right(self._starts, address)
@@ -64,7 +70,9 @@ class KernelSymbols:
         self._namer = namer
         self._sources = KernelSources(finder, kallsyms, vmlinux, recorded_kallsyms, release, is_running)
         self._modules = _Regions()
-        self._generated = _Regions()
+        self._generated = Space()  # a range stays once its function is gone, to keep kallsyms from naming it
+        self._functions: dict[int, _Region] = {}  # by the keys of those ranges
+        self._keys = count()
         self._image_lacks_names = False
         self._nameless_modules: set[str] = set()
 
@@ -78,7 +86,20 @@ class KernelSymbols:
 
     def add_symbol(self, address: int, size: int, name: str) -> None:
         """Takes a KSYMBOL record: a BPF program or a trampoline."""
-        self._generated.add(_Region(address, address + size, name))
+        end, key = min(address + size, LAST_ADDRESS), next(self._keys)
+        self._generated.map(address, end, 0, key)
+        self._functions[key] = _Region(address, end, name)
+
+    def remove_symbol(self, address: int, size: int) -> None:
+        """Takes a KSYMBOL record that unregisters one."""
+        if found := self._generated.find(address):
+            self._functions.pop(found.key, None)
+        self._generated.map(address, min(address + size, LAST_ADDRESS), 0, next(self._keys))
+
+    def examine(self, address: int) -> tuple[bool, bool]:
+        """Whether a function starts right after an address, and whether the address is in trap entry code."""
+        own, following = self.locate([address, address + 1 & LAST_ADDRESS])
+        return following.offset == 0, re.search(_TRAP_ENTRY, own.symbol or "") is not None
 
     def locate(self, addresses: list[int]) -> list[Location]:
         """A Location for each run-time address."""
@@ -89,7 +110,7 @@ class KernelSymbols:
 
     def range_at(self, address: int) -> tuple[int, int]:
         """Where the generated function or module at an address starts and ends, or else the image."""
-        region = self._generated.at(address) or self._modules.at(address) or self._sources.image
+        region = self._function_at(address) or self._modules.at(address) or self._sources.image
         return region.start, region.end
 
     @property
@@ -127,14 +148,19 @@ class KernelSymbols:
             )
         return notes
 
+    def _function_at(self, address: int) -> _Region | None:
+        found = self._generated.find(address)
+        return self._functions.get(found.key) if found else None
+
     def _outside_image(self, address: int) -> Location | None:
-        if function := self._generated.at(address):
+        is_generated = address in self._generated
+        if is_generated and (function := self._function_at(address)):
             symbol = KernelSymbol(function.name, function.start, None, is_code=True)
             return _location(function.name, None, address, symbol)
         image, module = self._sources.image, self._modules.at(address)
         # Old versions of perf stretch the last module, or the image, over whatever follows.
         if module is None or module.start < image.start <= address < image.end:
-            return None
+            return _location(None, None, address, None) if is_generated else None
         return _location(module.name, module.build_id, address, self._in_module(module, address))
 
     def _in_module(self, region: _Region, address: int) -> KernelSymbol | None:

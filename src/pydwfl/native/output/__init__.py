@@ -58,9 +58,12 @@ class Texts:
     """A list of texts that C can read."""
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
+        self.clear()
+        self.extend(texts)
+
+    def clear(self) -> None:
         self._bytes = bytearray(b" ")  # an empty bytearray has no address
         self._starts = array("Q", [1])
-        self.extend(texts)
 
     def __len__(self) -> int:
         return len(self._starts) - 1

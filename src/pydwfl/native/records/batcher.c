@@ -1,5 +1,8 @@
 #include "records/batcher.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "common/internal/prefetch.h"
 #include "records/constants.h"
 
@@ -7,6 +10,7 @@ enum { NEXT_RECORD, UNMAP_DATA, SELECT_SAMPLE, BEGIN_SAMPLE, WALK };
 enum { GO_ON = -1 };
 enum { SPACE_ONLY_ABI = 255 }; /* no sample has it, so it keys the contexts that hold only an address space */
 enum { MMAP_PID = 8, MMAP_START = 16, MMAP_SIZE = 24, MMAP_OFFSET = 32 };
+enum { KERNEL_FUNCTION_ALIGNMENT = 4 };
 enum { BATCH_FRAMES = 1 << 17 };
 enum { SAMPLE_BYTES_SOON_READ = 1024 }; /* its fields and its innermost frames */
 
@@ -18,31 +22,22 @@ static uint64_t field(const pd_batcher *batcher, size_t offset, size_t size)
     return value;
 }
 
-/* Points `batcher->thread` at the thread context with this key. False if Python must first fill it. */
-static bool find_thread_context(pd_batcher *batcher, int32_t pid, int32_t tid, uint32_t event, uint32_t abi)
+void pd_batcher_forget_sites(pd_batcher *batcher)
 {
-    uint32_t slot = ((uint32_t)tid + 101 * event + 331 * abi) % PD_THREAD_CONTEXTS;
-    pd_thread_context *thread = batcher->thread = &batcher->threads[slot];
-    if (thread->epoch == batcher->epoch && thread->pid == pid && thread->tid == tid && thread->event == event &&
-        thread->abi == abi)
-        return true;
-    *thread = (pd_thread_context){.pid = pid, .tid = tid, .event = event, .abi = abi, .epoch = batcher->epoch};
-    return false;
-}
-
-void pd_batcher_forget_task(pd_batcher *batcher, int32_t pid, int32_t tid)
-{
-    for (pd_thread_context *thread = batcher->threads; thread < batcher->threads + PD_THREAD_CONTEXTS; thread++)
-        if (thread->pid == pid || thread->tid == tid)
-            thread->epoch = 0;
+    pd_sites *sites = batcher->walk->sites;
+    free(sites->site_index.slots);
+    sites->site_index = (pd_index){0};
+    sites->count = 0;
+    memset(batcher->walk->fast_steps, 0, sizeof batcher->walk->fast_steps);
 }
 
 /* Most mappings of a dwarf recording are data. Those matter only where they replace code. */
 static int unmap_data(pd_batcher *batcher)
 {
     int32_t pid = (int32_t)field(batcher, MMAP_PID, 4);
-    if (!find_thread_context(batcher, pid, pid, 0, SPACE_ONLY_ABI))
-        return PD_FILL_SPACE;
+    batcher->thread = pd_contexts_intern(batcher->contexts, pid, pid, 0, SPACE_ONLY_ABI);
+    if (!batcher->thread || !batcher->thread->is_filled)
+        return batcher->thread ? PD_FILL_SPACE : PD_NO_MEMORY;
     uint64_t start = field(batcher, MMAP_START, 8);
     batcher->phase = NEXT_RECORD;
     if (!pd_space_unmap(batcher->thread->process.space, start, start + field(batcher, MMAP_SIZE, 8)))
@@ -137,6 +132,7 @@ static int next_record(pd_batcher *batcher)
         return PD_START_CLOCK;
     case PD_RECORD_MMAP:
     case PD_RECORD_MMAP2:
+        batcher->map_timeouts += (record->misc & PD_MISC_MMAP_TIMEOUT) != 0;
         if (!maps_user_data(record))
             return PD_TAKE_RECORD;
         batcher->phase = UNMAP_DATA;
@@ -144,6 +140,7 @@ static int next_record(pd_batcher *batcher)
     case PD_RECORD_LOST:
     case PD_RECORD_COMM:
     case PD_RECORD_FORK:
+    case PD_RECORD_EXIT:
     case PD_RECORD_LOST_SAMPLES:
     case PD_RECORD_KSYMBOL:
         return PD_TAKE_RECORD;
@@ -152,20 +149,41 @@ static int next_record(pd_batcher *batcher)
     }
 }
 
-static bool push_kernel_frame(pd_walk *walk, uint64_t pc, bool is_first, pd_via via)
+static uint32_t kernel_site(const pd_batcher *batcher, uint64_t address, pd_site_kind kind)
 {
-    pd_site_kind kind = is_first ? PD_ACTIVATION : PD_RECORDED_RETURN;
-    return pd_walk_push(walk, pd_sites_intern(walk->sites, PD_MODULE_KERNEL, pc - !is_first, kind), pc, via);
+    const pd_mapping *changed = batcher->kernel->root ? pd_space_find(batcher->kernel, address) : NULL;
+    return pd_sites_intern(batcher->walk->sites, changed ? changed->key : PD_MODULE_KERNEL, address, kind);
 }
 
-static bool push_kernel_frames(pd_walk *walk, const pd_sample *sample)
+/* A kernel's chain does not mark where a trap stopped a function. At its first byte that matters: the same address
+ * is returned to by a call that ends the function before it. The frame below tells the two apart. */
+static int push_kernel_caller(pd_batcher *batcher, uint64_t pc)
 {
-    if (sample->kernel_depth == 0 && sample->in_kernel && sample->has_ip)
-        return push_kernel_frame(walk, sample->ip, true, PD_VIA_REGISTERS);
-    for (uint32_t i = 0; i < sample->kernel_depth; i++)
-        if (!push_kernel_frame(walk, sample->kernel_chain[i], i == 0, PD_VIA_RECORDED))
-            return false;
-    return true;
+    pd_walk *walk = batcher->walk;
+    uint32_t site = kernel_site(batcher, pc - 1, PD_RECORDED_RETURN);
+    if (site != PD_NO_SITE && pc % KERNEL_FUNCTION_ALIGNMENT == 0) {
+        const pd_site *caller = &walk->sites->sites[site], *callee = &walk->sites->sites[walk->site];
+        if (caller->follows_call == PD_UNASKED)
+            walk->site = site;
+        if (caller->follows_call == PD_UNASKED || (caller->follows_call == PD_NO && callee->follows_call == PD_UNASKED))
+            return PD_EXAMINE_KERNEL_SITE;
+        if (caller->follows_call == PD_NO && callee->takes_traps)
+            site = kernel_site(batcher, pc, PD_ACTIVATION);
+    }
+    return pd_walk_push(walk, site, pc, PD_VIA_RECORDED) ? GO_ON : PD_NO_MEMORY;
+}
+
+static int push_kernel_frames(pd_batcher *batcher, const pd_sample *sample)
+{
+    uint32_t depth = sample->kernel_depth;
+    if (!depth && !(sample->in_kernel && sample->has_ip))
+        return GO_ON;
+    uint64_t pc = depth ? sample->kernel_chain[0] : sample->ip;
+    pd_via via = depth ? PD_VIA_RECORDED : PD_VIA_REGISTERS;
+    int request = pd_walk_push(batcher->walk, kernel_site(batcher, pc, PD_ACTIVATION), pc, via) ? GO_ON : PD_NO_MEMORY;
+    for (uint32_t i = 1; i < depth && request == GO_ON; i++)
+        request = push_kernel_caller(batcher, sample->kernel_chain[i]);
+    return request;
 }
 
 /* Starts the walk with the best that the sample has: a stack to unwind, a chain, registers, or only its IP. */
@@ -173,6 +191,7 @@ static void begin_user_frames(pd_walk *walk, const pd_thread_context *thread, co
 {
     bool has_user_ip = sample->has_ip && !sample->in_kernel, has_registers = false;
     walk->process = thread->process;
+    walk->module = NULL; /* the last walk's may have been freed */
     if (thread->translator && sample->abi) {
         pd_translate(thread->translator, sample->registers, &walk->registers);
         if (!walk->registers.pc && has_user_ip)
@@ -193,8 +212,9 @@ static void begin_user_frames(pd_walk *walk, const pd_thread_context *thread, co
 static int begin_sample(pd_batcher *batcher)
 {
     const pd_sample *sample = &batcher->sample;
-    if (!find_thread_context(batcher, sample->pid, sample->tid, batcher->event, sample->abi))
-        return PD_FILL_THREAD_CONTEXT;
+    batcher->thread = pd_contexts_intern(batcher->contexts, sample->pid, sample->tid, batcher->event, sample->abi);
+    if (!batcher->thread || !batcher->thread->is_filled)
+        return batcher->thread ? PD_FILL_THREAD_CONTEXT : PD_NO_MEMORY;
     batcher->phase = batcher->thread->is_selected ? WALK : NEXT_RECORD;
     if (!batcher->thread->is_selected)
         return GO_ON;
@@ -206,8 +226,12 @@ static int begin_sample(pd_batcher *batcher)
         .first_frame = (uint32_t)batcher->walk->frames.count,
         .has_time = sample->has_time,
     };
-    if (!push_kernel_frames(batcher->walk, sample))
-        return PD_NO_MEMORY;
+    int request = push_kernel_frames(batcher, sample);
+    if (request != GO_ON) {
+        batcher->walk->frames.count = batcher->rows[batcher->row_count].first_frame;
+        batcher->phase = BEGIN_SAMPLE;
+        return request;
+    }
     begin_user_frames(batcher->walk, batcher->thread, sample);
     return GO_ON;
 }

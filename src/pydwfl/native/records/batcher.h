@@ -1,5 +1,6 @@
 /* Turns a recording's samples into rows and frames, a batch at a time. */
 #pragma once
+#include "records/contexts.h"
 #include "records/off_cpu.h"
 #include "records/selection.h"
 #include "totals/timeline.h"
@@ -13,24 +14,11 @@ typedef enum {
     PD_MEET_DEADLINE,       /* `sample` is at or after `deadline` */
     PD_FILL_THREAD_CONTEXT, /* fill in the rest of `thread`, whose key is set */
     PD_FILL_SPACE,          /* fill in only the address space of `thread`'s process */
+    PD_EXAMINE_KERNEL_SITE, /* settle `follows_call` and `takes_traps` of the walk's `site` */
 } pd_batcher_request;
 
-enum { PD_BATCH_ROWS = 8192, PD_THREAD_CONTEXTS = 1024 };
+enum { PD_BATCH_ROWS = 8192 };
 enum { PD_OFF_CPU = 0x40000000 }; /* added to an event's index for the time that its samples' threads were out */
-
-/* All that the samples of one thread, event and register ABI share, until its task next changes. */
-typedef struct {
-    /* The key: */
-    int32_t pid, tid;
-    uint32_t event, abi;
-    uint64_t epoch;
-
-    /* Filled in by Python: */
-    uint32_t number;
-    bool is_selected;
-    pd_process_view process;
-    const pd_translator *translator; /* null if the registers are of no use */
-} pd_thread_context;
 
 /* A sample. Its frames are the walk's, from `first_frame` up to `end_frame`. */
 typedef struct {
@@ -45,6 +33,8 @@ typedef struct {
 typedef struct {
     pd_records *records;
     pd_walk *walk;
+    pd_contexts *contexts;
+    pd_space *kernel; /* where the kernel's code has changed; a key is the module of the sites there */
     pd_totals *totals; /* if set, samples are added here, under thread * PD_ENDS + end, and make no rows */
     pd_timeline *timeline; /* if set, the samples that go to `totals` go here too */
     bool big_endian;
@@ -52,7 +42,6 @@ typedef struct {
     pd_ranges times, cpus;
     pd_off_cpu *off_cpu; /* null unless the time spent switched out is wanted */
     bool input_has_ended;
-    uint64_t epoch;    /* raising it invalidates every thread context */
     uint64_t deadline; /* Python has something to do before a sample at or after this time */
 
     pd_record record;
@@ -63,7 +52,6 @@ typedef struct {
 
     uint32_t row_count;
     pd_row rows[PD_BATCH_ROWS];
-    pd_thread_context threads[PD_THREAD_CONTEXTS]; /* a direct-mapped cache */
     uint32_t group_size;
     pd_total group[PD_LARGEST_GROUP]; /* samples on their way to `totals` */
     bool has_sampled, has_sampled_in_time;
@@ -71,10 +59,11 @@ typedef struct {
     uint64_t latest_time;           /* of any record; kept only for `off_cpu` */
     uint64_t off_cpu_samples;
     uint64_t samples_by_end[PD_ENDS];
+    uint64_t map_timeouts; /* how often perf gave up listing a running process's mappings */
 } pd_batcher;
 
-/* Invalidates the thread contexts of one process, and those of one thread id. */
-void pd_batcher_forget_task(pd_batcher *batcher, int32_t pid, int32_t tid);
+/* Empties the walk's table of sites, but for its rules. There must be no rows. */
+void pd_batcher_forget_sites(pd_batcher *batcher);
 
 /* Returns a pd_request or a pd_batcher_request. */
 int pd_batcher_run(pd_batcher *batcher);

@@ -8,9 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from pydwfl.native import ffi, lib
+from pydwfl.native.records.contexts import ContextTable
 from pydwfl.native.records.queue import RecordQueue
 from pydwfl.native.totals import Timeline, Totals
 from pydwfl.native.unwind.sites import ENDS
+from pydwfl.native.unwind.space import Space
 from pydwfl.native.unwind.walk import Walk
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ class LoopRequest:
     MEET_DEADLINE: Final = lib.PD_MEET_DEADLINE
     FILL_THREAD_CONTEXT: Final = lib.PD_FILL_THREAD_CONTEXT
     FILL_SPACE: Final = lib.PD_FILL_SPACE
+    EXAMINE_KERNEL_SITE: Final = lib.PD_EXAMINE_KERNEL_SITE
 
 
 class SampleLoop:
@@ -40,7 +43,9 @@ class SampleLoop:
         native.records, native.walk, native.big_endian = queue.native, walk.native, is_big_endian
         self.off_cpu = ffi.gc(ffi.new("pd_off_cpu *"), lib.pd_off_cpu_clear)
         native.off_cpu = self.off_cpu if off_cpu else ffi.NULL
-        native.epoch, native.deadline = 1, NO_DEADLINE
+        self.contexts, self.changed_kernel = ContextTable(), Space()
+        native.contexts, native.kernel = self.contexts.native, self.changed_kernel.native
+        native.deadline = NO_DEADLINE
         self.record, self.sample = native.record, native.sample
         """Views of the latest ones, which change as the loop runs."""
         self.run = partial(lib.pd_batcher_run, native)
@@ -89,12 +94,10 @@ class SampleLoop:
     def samples_by_end(self) -> dict[str, int]:
         return {end: count for end, count in zip(ENDS, self.native.samples_by_end, strict=True) if count}
 
-    def invalidate_task(self, pid: int, tid: int) -> None:
-        """Makes the loop ask again for the thread contexts of a process, and of a thread id."""
-        lib.pd_batcher_forget_task(self.native, pid, tid)
-
-    def invalidate_all_tasks(self) -> None:
-        self.native.epoch += 1
+    def forget_sites(self) -> None:
+        """C's part of `Sites.forget`. There must be no rows."""
+        lib.pd_batcher_forget_sites(self.native)
+        self.changed_kernel.unmap(0, (1 << 64) - 1)
 
 
 def thread_and_end(context: int) -> tuple[int, str]:

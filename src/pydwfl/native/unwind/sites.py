@@ -122,6 +122,9 @@ class SiteTable:
         site.failed_attempts += 1
         return site.failed_attempts
 
+    def set_takes_traps(self, number: int, takes_traps: bool) -> None:
+        self.native.sites[number].takes_traps = takes_traps
+
     def set_planted(self, number: int) -> None:
         self.native.sites[number].is_planted = True
 

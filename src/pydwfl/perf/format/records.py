@@ -12,6 +12,7 @@ from pydwfl.native.records.constants import (
     MISC_FORK_EXEC,
     MISC_GUEST_MODES,
     MISC_KERNEL,
+    MISC_LOST_TO_FILTER,
     MISC_MMAP_BUILD_ID,
     MISC_MMAP_DATA,
     RecordType,
@@ -111,6 +112,11 @@ def _fork(_record: bytes, misc: int, pid: int, parent_pid: int, tid: int, parent
     return Fork(pid, parent_pid, tid, parent_tid, bool(misc & MISC_FORK_EXEC))
 
 
+def _lost_samples(_record: bytes, misc: int, count: int) -> Lost:
+    """perf also uses this record to count the samples that `--filter` left out, which are no loss."""
+    return Lost(0 if misc & MISC_LOST_TO_FILTER else count, True)
+
+
 def _kernel_symbol(record: bytes, _misc: int, address: int, size: int, flags: int) -> Ksymbol:
     name = decode_text(before_nul(record, 24))
     return Ksymbol(address, size, name, bool(flags & _KSYMBOL_UNREGISTER))
@@ -124,7 +130,7 @@ _FORMATS: dict[int, tuple[str, Callable[..., SideBand]]] = {
     RecordType.FORK: ("iiii", _fork),
     RecordType.EXIT: ("i4xi4x", lambda _record, _misc, pid, tid: Exit(pid, tid)),
     RecordType.LOST: ("8xQ", lambda _record, _misc, count: Lost(count, False)),
-    RecordType.LOST_SAMPLES: ("Q", lambda _record, _misc, count: Lost(count, True)),
+    RecordType.LOST_SAMPLES: ("Q", _lost_samples),
     RecordType.KSYMBOL: ("QI2xH", _kernel_symbol),
 }
 _DECODERS = {
