@@ -4,11 +4,11 @@ import os
 import re
 from collections import defaultdict
 from contextlib import suppress
-from functools import cached_property
 
 from pydwfl.binaries.files.trees import HOST, Folder, Tree, TreeFile
 from pydwfl.binaries.jit.formats import PYTHON_PREFIX, JitFile, JitFunction, PerfMap
 from pydwfl.errors import InputError
+from pydwfl.tables import cached_property
 
 _PAGE_BITS = 12
 _LONGEST_LINE_START = 64

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from io import BufferedReader
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.compression import decompressed
 from pydwfl.elf.file import MAGIC, FileProblem, same_build_id
 from pydwfl.errors import InputError
+from pydwfl.tables import cached_property
 
 _LARGEST_KALLSYMS = 256 << 20
 # An image that seems larger was recorded by a perf that did not know where it ends.
