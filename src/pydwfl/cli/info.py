@@ -9,11 +9,12 @@ from typing import Any
 from pydwfl.cli import options
 from pydwfl.cli.console import reading_progress
 from pydwfl.cli.signals import read_pipes_to_the_end
-from pydwfl.cli.summary import describe_ends, describe_file
+from pydwfl.cli.summary import describe_ends, describe_file, describe_gap
 from pydwfl.output.destination import destination
 from pydwfl.output.formats import ADDRESSES_ONLY
 from pydwfl.output.text import printable
 from pydwfl.perf.format.passed_over import passed_over
+from pydwfl.perf.gaps import find_gaps
 from pydwfl.perf.recording import Opener, Recording
 from pydwfl.perf.selection import OFF_CPU
 from pydwfl.perf.summary import FileUse, Summary
@@ -35,6 +36,10 @@ def run(arguments: argparse.Namespace) -> int:
     with Opener(**keywords).open(file) as recording:
         with reading_progress(recording, wanted=True):
             facts = _read_facts(recording, arguments.off_cpu)
+        facts["gaps"] = [
+            gap._asdict() | {"frames": frames, "leaves": leaves}
+            for gap, frames, leaves in find_gaps(recording.batcher, in_dwarf=True).shares()
+        ]
         summary, unreached = recording.summary, recording.unreached_files()
     if arguments.json:
         files = [_file_json(use, True) for use in summary.files] + [
@@ -125,6 +130,10 @@ def _lines(facts: dict[str, Any], summary: Summary, unreached: list[FileUse]) ->
         + [f"{'':8} and {len(processes) - _MOST_PROCESSES} more"] * (len(processes) > _MOST_PROCESSES),
         "Files that stacks reached": [f"  {use.status:11} {describe_file(use)}" for use in summary.files],
         "Other mapped files": [f"  {use.status:11} {describe_file(use, 0)}" for use in unreached],
+        "Debug information": [
+            f"  {describe_gap(g['lacks'], g['frames'], g['leaves'], g['path'], g['remedy'])}"
+            for g in facts["gaps"]
+        ],
         "Damage": [f"  {text}" for text in summary.damage],
         "What to do": [f"  {text}" for text in summary.advice],
     }

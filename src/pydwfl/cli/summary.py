@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pydwfl.cli.console import EXIT_FAILURE, EXIT_STRICT, say, warn
+from pydwfl.perf.gaps import Gaps, add_up
 from pydwfl.perf.summary import FileUse, Summary
 
 _MOST_FILES = 5
 _MOST_PLACES = 4
 _MOST_ADVICE = 5
+_MOST_GAPS, _LEAST_GAP = 3, 0.05
 
 
 def _counted(count: int, noun: str) -> str:
@@ -43,6 +45,23 @@ def describe_file(use: FileUse, most_places: int | None = None) -> str:
     )
 
 
+def describe_gap(lacks: str, frames: float, leaves: float, where: str, remedy: str) -> str:
+    return f"No {lacks} in {where} ({frames:.0%} of frames, {leaves:.0%} of innermost ones): {remedy}."
+
+
+def _gap_lines(gaps: Gaps) -> Iterator[str]:
+    """A line for each thing that is lacking and its remedy, unless that costs little."""
+    groups: dict[tuple[str, str], list[tuple[str, float, float]]] = {}
+    for gap, frames, leaves in gaps.shares():
+        groups.setdefault((gap.lacks, gap.remedy), []).append((gap.path, frames, leaves))
+    for (lacks, remedy), files in groups.items():
+        paths, frames_by_file, leaves_by_file = zip(*files, strict=True)
+        frames, leaves = sum(frames_by_file), sum(leaves_by_file)
+        if max(frames, leaves) >= _LEAST_GAP:
+            more = f" and {len(paths) - _MOST_GAPS} more" if paths[_MOST_GAPS:] else ""
+            yield describe_gap(lacks, frames, leaves, ", ".join(paths[:_MOST_GAPS]) + more, remedy)
+
+
 def advice_lines(summaries: Sequence[Summary], file_count: int) -> Iterator[str]:
     """The closing summary after its first line. The flame graph's page shows the same."""
     summary = _combined(summaries, file_count)
@@ -53,6 +72,7 @@ def advice_lines(summaries: Sequence[Summary], file_count: int) -> Iterator[str]
     if len(notable) > _MOST_FILES:
         yield f"and {len(notable) - _MOST_FILES} more files, which `pydwfl info` lists"
     yield from summary.advice
+    yield from _gap_lines(summary.gaps)
 
 
 def _combined(summaries: Sequence[Summary], file_count: int) -> Summary:
@@ -79,6 +99,7 @@ def _combined(summaries: Sequence[Summary], file_count: int) -> Summary:
             text if count == read else f"in {_counted(count, 'recording')}: {text}"
             for text, count in advice.most_common(_MOST_ADVICE)
         ],
+        gaps=add_up(summary.gaps for summary in summaries),
     )
 
 

@@ -10,6 +10,7 @@ from pydwfl.model import path_text
 from pydwfl.native.records.constants import RecordType
 from pydwfl.perf.batcher import Batcher
 from pydwfl.perf.format.stream import RecordStream
+from pydwfl.perf.gaps import Gaps, find_gaps
 from pydwfl.perf.host import HostFiles
 from pydwfl.perf.selection import HOW_TO_RECORD_SWITCHES, OFF_CPU, Selection
 from pydwfl.unwind.modules import AbsentModule, FileModule, is_anonymous
@@ -50,6 +51,7 @@ class Summary(NamedTuple):
     """Samples and other records that the kernel dropped."""
     damage: list[str]
     advice: list[str]
+    gaps: Gaps
 
     @property
     def samples(self) -> int:
@@ -80,7 +82,9 @@ def summarise(stream: RecordStream, batcher: Batcher, selection: Selection) -> S
             f"The kernel dropped {system.lost} records, which can hide mappings too: "
             "record with a lower -F or a larger -m."
         )
-    return Summary(stream.name, ends, files, system.lost, [*stream.damage, *_overwritten(walker)], advice)
+    gaps = find_gaps(batcher, in_dwarf=walker.namer.inline or walker.namer.lines)
+    damage = [*stream.damage, *_overwritten(walker)]
+    return Summary(stream.name, ends, files, system.lost, damage, advice, gaps)
 
 
 def _overwritten(walker: Walker) -> list[str]:

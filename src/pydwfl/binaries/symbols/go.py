@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydwfl.binaries.symbols.source import SourcePosition
 from pydwfl.elf.pclntab import GoTable
 from pydwfl.model import InlinedCall
-from pydwfl.native.symbols.dwarf import SourceKey
+from pydwfl.native.symbols.dwarf import Coverage, SourceKey
 from pydwfl.tables import Numbering
 
 
@@ -23,6 +23,9 @@ class GoSourceIndex:
 
     def source(self, key: SourceKey) -> SourcePosition:
         return self._positions.in_order[key[0]]
+
+    def coverage(self, address: int) -> int:
+        return Coverage.WHOLE_UNIT if self._table.function_at(address) else Coverage.NO_UNIT
 
     def _position(self, address: int) -> SourcePosition:
         function = self._table.function_at(address)

@@ -62,7 +62,7 @@ class Namer:
         ]
 
     def locate_in_bulk(self, binary: Binary, module: str, addresses: list[int]) -> SharedLocations:
-        index = self._source_index(binary, module) if self.inline or self.lines else None
+        index = self.source_index(binary, module) if self.inline or self.lines else None
         ids, distances = binary.symbols.ids(addresses), _distances_to_file(binary.elf, addresses)
         if binary in self._described:
             ids = list(map(self._described[binary].__getitem__, ids))
@@ -106,7 +106,7 @@ class Namer:
     def _unversioned_name(self, symbol: str) -> str:
         return self.function_name(symbol if symbol.endswith("@plt") else symbol.partition("@")[0] or symbol)
 
-    def _source_index(self, binary: Binary, module: str) -> "SourceIndex | GoSourceIndex | None":
+    def source_index(self, binary: Binary, module: str) -> "SourceIndex | GoSourceIndex | None":
         if binary not in self._sources:
             self._sources[binary] = self._open_source_index(binary, module)
         return self._sources[binary]

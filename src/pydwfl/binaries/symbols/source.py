@@ -37,6 +37,7 @@ class SourceIndex:
         self._function_name = function_name
         self._lines = lines
         self._index = DwarfIndex(dwarf, inline=inline, lines=lines)
+        self.coverage = self._index.coverage
         self._paths = Memo(_read_path)
         self._calls: dict[int, _Call] = {}
         self._names: dict[object, tuple[str | None, str | None]] = {}

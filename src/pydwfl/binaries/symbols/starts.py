@@ -39,7 +39,9 @@ class FunctionStarts:
 def _searches(binary: Binary) -> Iterator[_Search]:
     elf = binary.elf
     yield CfiFunctions(cfi_guard.eh_frame(elf)).starts
-    if (holder := binary.debug_frame_holder) and holder.debug_frame:
+    # A file that has its symbols has only stubs left to look for, which are not worth a debug file.
+    holder = binary if elf.section(".symtab") else binary.debug_frame_holder
+    if holder and holder.elf.has_section(".debug_frame") and holder.debug_frame:
         yield from (CfiFunctions(table).starts for table in cfi_guard.debug_frames(holder.elf))
     index = next((s for s in elf.segments if s.type in _CPU_SEGMENTS and s.file_size), None)
     if elf.arch and index:

@@ -30,6 +30,11 @@ typedef struct {
     bool has_time;
 } pd_row;
 
+/* How often a site has been on a stack, and how often as its innermost frame. */
+typedef struct {
+    uint64_t frames, leaves;
+} pd_site_use;
+
 typedef struct {
     pd_records *records;
     pd_walk *walk;
@@ -60,7 +65,12 @@ typedef struct {
     uint64_t off_cpu_samples;
     uint64_t samples_by_end[PD_ENDS];
     uint64_t map_timeouts; /* how often perf gave up listing a running process's mappings */
+    uint64_t sample_count;
+    pd_site_use *uses; /* by site; estimated from some of the samples, once there are many */
+    size_t use_count;
 } pd_batcher;
+
+void pd_batcher_clear(pd_batcher *batcher);
 
 /* Empties the walk's table of sites, but for its rules. There must be no rows. */
 void pd_batcher_forget_sites(pd_batcher *batcher);

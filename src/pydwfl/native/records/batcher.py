@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
-from pydwfl.native import ffi, lib
+from pydwfl.native import column, ffi, lib
 from pydwfl.native.records.contexts import ContextTable
 from pydwfl.native.records.queue import RecordQueue
 from pydwfl.native.totals import Timeline, Totals
@@ -39,7 +39,7 @@ class SampleLoop:
     def __init__(self, queue: RecordQueue, walk: Walk, is_big_endian: bool, off_cpu: bool) -> None:
         self._queue, self._walk = queue, walk  # C points to these
         self._frames = walk.native.frames
-        self.native = native = ffi.new("pd_batcher *")
+        self.native = native = ffi.gc(ffi.new("pd_batcher *"), lib.pd_batcher_clear)
         native.records, native.walk, native.big_endian = queue.native, walk.native, is_big_endian
         self.off_cpu = ffi.gc(ffi.new("pd_off_cpu *"), lib.pd_off_cpu_clear)
         native.off_cpu = self.off_cpu if off_cpu else ffi.NULL
@@ -90,6 +90,11 @@ class SampleLoop:
             yield
         finally:
             self.native.totals = self.native.timeline = ffi.NULL
+
+    def site_uses(self) -> tuple[list[int], list[int]]:
+        """The `frames` and the `leaves` of each site's `pd_site_use`. The latest sites may have none."""
+        uses, count = self.native.uses, min(self.native.use_count, self._walk.sites.native.count)
+        return (column(uses, count, "frames"), column(uses, count, "leaves")) if count else ([], [])
 
     def samples_by_end(self) -> dict[str, int]:
         return {end: count for end, count in zip(ENDS, self.native.samples_by_end, strict=True) if count}

@@ -4,7 +4,7 @@ import os
 from array import array
 from collections.abc import Sequence
 from itertools import repeat
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Final, Self, TypeAlias
 
 from pydwfl.model import decode_text
 from pydwfl.native import enough_memory, ffi, lib
@@ -25,6 +25,14 @@ def _text(pointer: "_core.Pointer[bytes]") -> str | None:
 def string_at(address: int) -> str | None:
     """The text of the `directory` or `file` of a `pd_source_line`."""
     return _text(ffi.cast("char *", address))
+
+
+class Coverage:
+    """See `pd_coverage`."""
+
+    NO_UNIT: Final = lib.PD_NO_UNIT
+    SKELETON_UNIT: Final = lib.PD_SKELETON_UNIT
+    WHOLE_UNIT: Final = lib.PD_WHOLE_UNIT
 
 
 class Dwarf:
@@ -84,6 +92,9 @@ class DwarfIndex:
     def host(self, address: int) -> Entry:
         """The function at an address, if `find` has anything to say of it."""
         return lib.pd_source_host(self._index, address, not self._lines)
+
+    def coverage(self, address: int) -> int:
+        return lib.pd_source_coverage(self._index, address)
 
     def call(self, call_id: int) -> "_core.pd_inlined_call":
         """An inlined call that `find` gave, or the caller of one. Its `site` is zero without `lines`."""

@@ -219,6 +219,19 @@ Dwarf_Die pd_source_host(pd_source_index *index, uint64_t address, bool must_inl
     return function && (!must_inline || function->calls.count) ? function->die : (Dwarf_Die){0};
 }
 
+pd_coverage pd_source_coverage(pd_source_index *index, uint64_t address)
+{
+    const Span *span = spans_least(&index->unit_spans, address);
+    if (!span)
+        return PD_NO_UNIT;
+    Unit *unit = &index->units.items[span->value];
+    uint8_t type;
+    if (dwarf_cu_info(unit->root.cu, NULL, &type, NULL, NULL, NULL, NULL, NULL) != 0 || type != DW_UT_skeleton)
+        return PD_WHOLE_UNIT;
+    function_at(index, span->value, address); /* looks for the split file */
+    return unit->full_root.addr == unit->root.addr ? PD_SKELETON_UNIT : PD_WHOLE_UNIT;
+}
+
 static pd_source_line site_of(Unit *unit, Dwarf_Die *call)
 {
     Dwarf_Files *files;

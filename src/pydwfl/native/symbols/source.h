@@ -29,3 +29,8 @@ void pd_source_find(pd_source_index *index, const uint64_t *addresses, size_t co
 Dwarf_Die pd_source_host(pd_source_index *index, uint64_t address, bool must_inline);
 /* `id` must come from this index, and not be 0. The site costs a line table, so it is optional. */
 pd_inlined_call pd_source_call(pd_source_index *index, uint32_t id, bool with_site);
+
+/* What describes an address: nothing, a unit whose split file was not read, or a whole unit. */
+typedef enum { PD_NO_UNIT, PD_SKELETON_UNIT, PD_WHOLE_UNIT } pd_coverage;
+
+pd_coverage pd_source_coverage(pd_source_index *index, uint64_t address);

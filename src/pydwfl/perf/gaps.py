@@ -1,0 +1,109 @@
+"""Which files lack symbols, lines or inline frames, how much of a profile that costs, and how to get them."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import compress, count
+from typing import NamedTuple
+
+from pydwfl.binaries.symbols.namer import Namer
+from pydwfl.libdw.library import version
+from pydwfl.perf.batcher import Batcher
+from pydwfl.unwind.modules import FileModule
+
+_DWP_SINCE = (0, 191)
+
+
+class Gap(NamedTuple):
+    path: str
+    lacks: str
+    remedy: str
+
+
+class Gaps(NamedTuple):
+    """The counts are estimates. Under the key None they are those of the whole profile."""
+
+    frames: Counter[Gap | None]
+    leaves: Counter[Gap | None]
+    """Samples by their innermost frame."""
+
+    def shares(self) -> list[tuple[Gap, float, float]]:
+        """Each gap with its share of the frames and of the leaves, the largest first."""
+        frames, leaves = self.frames[None], self.leaves[None]
+        shares = ((gap, n / frames, self.leaves[gap] / leaves) for gap, n in self.frames.items() if gap)
+        return sorted(shares, key=lambda share: (-max(share[1:]), share[0]))
+
+
+def add_up(parts: Iterable[Gaps]) -> Gaps:
+    total = Gaps(Counter(), Counter())
+    for part in parts:
+        total.frames.update(part.frames)
+        total.leaves.update(part.leaves)
+    return total
+
+
+def find_gaps(batcher: Batcher, *, in_dwarf: bool) -> Gaps:
+    """Without `in_dwarf` only symbols are considered, and no DWARF is read."""
+    sites = batcher.walker.sites
+    sites.name_all()
+    frames, leaves = batcher.loop.site_uses()
+    gaps = Gaps(Counter({None: sum(frames)}), Counter({None: sum(leaves)}))
+    modules, by_module = sites.columns(0)[0] if frames else [], defaultdict(list)
+    for site in compress(count(), frames):
+        by_module[modules[site]].append(site)
+
+    for number, own in by_module.items():
+        module = sites.modules[number]
+        if not isinstance(module, FileModule) or module.overwritten:
+            continue
+        path, found = module.name or "", {}
+        if module.is_kernel_page or "/jitted-" in path:  # no build or package mends these
+            continue
+        nameless = [site for site in own if sites.shared[sites.positions[site]].function is None]
+        if nameless and not module.binary.full_table:
+            found[Gap(path, "symbols", _for_stripped(module))] = nameless
+        if in_dwarf:
+            named = set(own).difference(*found.values())
+            found |= _in_dwarf(module, batcher.walker.namer, {site: sites.addresses[site] for site in named})
+        for gap, affected in found.items():
+            gaps.frames[gap] += sum(map(frames.__getitem__, affected))
+            gaps.leaves[gap] += sum(map(leaves.__getitem__, affected))
+    return gaps
+
+
+def _for_stripped(module: FileModule) -> str:
+    elf = module.binary.elf
+    if elf.build_id or elf.section(".gnu_debuglink"):
+        return "install the debug packages, set DEBUGINFOD_URLS, or pass unstripped -g builds with --search"
+    return "build with -g, and do not strip"
+
+
+def _in_dwarf(module: FileModule, namer: Namer, addresses: dict[int, int]) -> dict[Gap, list[int]]:
+    """The sites that each gap affects, given the address of each."""
+    from pydwfl.native.symbols.dwarf import Coverage
+
+    binary, path = module.binary, module.name or ""
+    index, holder = namer.source_index(binary, path), binary.holder_of(".debug_info")
+    by_coverage = defaultdict(list)
+    for site, address in addresses.items():
+        by_coverage[index.coverage(address) if index else Coverage.NO_UNIT].append(site)
+    # A file that kept its symbols, and names no debug file, most likely never had DWARF.
+    was_stripped = not binary.elf.section(".symtab") or binary.elf.section(".gnu_debuglink")
+    remedy = _for_stripped(module) if was_stripped and not holder else "build with -g"
+    found = {Gap(path, "lines or inline frames", remedy): by_coverage[Coverage.NO_UNIT]}
+    if skeletons := by_coverage[Coverage.SKELETON_UNIT]:
+        found[Gap(path, "inline frames", _for_split([path, binary.elf.name]))] = skeletons
+    if holder and any(map(holder.elf.section, (".gnu_debugaltlink", ".debug_sup"))) and not holder.dwz_file:
+        remedy = "provide the file that dwz made, where the debug file names it or with --search"
+        found[Gap(path, "names of inline frames", remedy)] = by_coverage[Coverage.WHOLE_UNIT]
+    return {gap: sites for gap, sites in found.items() if sites}
+
+
+def _for_split(paths: list[str]) -> str:
+    if version() >= _DWP_SINCE:
+        return "put that build's .dwp or .dwo files beside the binary"
+    remedy = "put that build's .dwo files beside the binary"
+    if any(os.path.exists(f"{path}.dwp") for path in paths):
+        needed, installed = (".".join(map(str, numbers)) for numbers in (_DWP_SINCE, version()))
+        return f"reading its .dwp needs libdw {needed}, and this is {installed}; upgrade, or {remedy}"
+    return remedy
