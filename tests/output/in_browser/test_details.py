@@ -37,11 +37,11 @@ def test_the_table_counts_recursion_once_and_sorts(show):
 
 
 def test_a_long_table_grows_on_request(show):
-    graph = show(*((APP, [f"f{n}"], 1, 1000 - n) for n in range(150)))
-    assert len(graph.table()) == 100
+    graph = show(*((APP, [f"f{n}"], 1, 1000 - n) for n in range(90)))
+    assert len(graph.table()) == 60
     graph.page.click("#moreRows")
-    assert graph.table()[-1][-1] == "f149"
-    assert graph.page.evaluate("document.activeElement.textContent").endswith("f100")
+    assert graph.table()[-1][-1] == "f89"
+    assert graph.page.evaluate("document.activeElement.textContent").endswith("f60")
 
 
 def test_a_row_shows_its_functions_boxes_callers_and_callees(show):

@@ -3,6 +3,12 @@
 
 const functionsOn = (path) => path.filter((step) => !Array.isArray(step));
 
+/** Visits `node` with the amount at `index` of some columns, unless there is none. */
+function visitSampled({weight, samples, before}, index, node, visit) {
+  const inBase = before.length ? before[index] : 0;
+  if (samples[index] || inBase) visit(node, weight[index], samples[index], inBase);
+}
+
 /** One function on one call path. It stands for `nodes`, which differ in the source lines on their way. */
 class Box {
   #children = null;
@@ -16,22 +22,26 @@ class Box {
     Object.assign(this, {selection, parent, fn, kind, step: fn.id, depth: parent ? parent.depth + 1 : 0});
   }
 
-  add(node, amount) {
-    addAmount(this, amount);
-    amount.node = node;
-    this.nodes.push(amount);
+  add(node, weight, samples, before) {
+    this.weight += weight;
+    this.samples += samples;
+    this.before += before;
+    const last = this.nodes.at(-1);
+    // Inverted chains that meet in one caller go on as one, or deep stacks would cost their depth each.
+    if (last?.node === node) addAmount(last, {weight, samples, before});
+    else this.nodes.push({node, weight, samples, before});
   }
 
   /** Heaviest first, and then the groups of incomplete stacks. What only the base has is left out. */
   get children() {
     if (!this.#children) {
       const boxes = new Map();
-      this.forEachNext((node, amount) => {
+      this.forEachNext((node, weight, samples, before) => {
         const site = this.selection.tree.siteOf(node);
         let box = boxes.get(site.fn);
         if (!box) boxes.set(site.fn, (box = new this.constructor(this.selection, this, site)));
         if (box.kind === "inlined") box.kind = site.kind;
-        box.add(node, amount);
+        box.add(node, weight, samples, before);
       });
       const all = [...boxes.values()];
       const beyond = all.reduce(addAmount, noAmount());
@@ -92,7 +102,8 @@ class Box {
 class CallerBox extends Box {
   static root(selection) {
     const root = new CallerBox(selection, null, selection.tree.siteOf(ROOT));
-    root.add(ROOT, amountAt(selection.nodes, ROOT));
+    const {weight, samples, before} = amountAt(selection.nodes, ROOT);
+    root.add(ROOT, weight, samples, before);
     return root;
   }
 
@@ -108,7 +119,7 @@ class CallerBox extends Box {
     const {tree, nodes} = this.selection;
     for (const {node} of this.nodes) {
       for (let child = node + 1; child < tree.end[node]; child = tree.end[child]) {
-        if (nodes.samples[child] || nodes.before[child]) visit(child, amountAt(nodes, child));
+        visitSampled(nodes, child, child, visit);
       }
     }
   }
@@ -122,12 +133,8 @@ class CallerBox extends Box {
 /** A box of the inverted view, whose children are the functions that called it. */
 class CalleeBox extends Box {
   static root(selection) {
-    const {tree, chains} = selection;
-    const root = new CalleeBox(selection, null, tree.siteOf(ROOT));
-    tree.leaf.forEach((leaf, chain) => {
-      if (chains.samples[chain] || chains.before[chain]) root.add(leaf, amountAt(chains, chain));
-    });
-    return root;
+    const root = new CalleeBox(selection, null, selection.tree.siteOf(ROOT));
+    return addAmount(root, amountAt(selection.nodes, ROOT));
   }
 
   static samplesAt(selection, path) {
@@ -141,18 +148,11 @@ class CalleeBox extends Box {
     });
   }
 
-  /** Chains that meet in one caller go on as one, or deep stacks would cost their depth each. */
-  add(node, amount) {
-    const last = this.nodes[this.nodes.length - 1];
-    if (last?.node !== node) return super.add(node, amount);
-    addAmount(this, amount);
-    addAmount(last, amount);
-  }
-
   forEachNext(visit) {
+    const {tree: {leaf, parent}, chains} = this.selection;
+    if (!this.parent) leaf.forEach((node, chain) => node !== ROOT && visitSampled(chains, chain, node, visit));
     for (const {node, weight, samples, before} of this.nodes) {
-      const next = this.parent ? this.selection.tree.parent[node] : node;
-      if (next !== ROOT) visit(next, {weight, samples, before});
+      if (parent[node] !== ROOT) visit(parent[node], weight, samples, before);
     }
   }
 

@@ -1,6 +1,6 @@
 // The table of functions. It has one tab stop, and the arrow keys move from row to row.
 
-const ROWS_AT_A_TIME = 100;
+const ROWS_AT_A_TIME = 60;
 
 /** A function's name, of which the scope gives way first where room is short. */
 function functionLabel({short, name, kind}) {
