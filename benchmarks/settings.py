@@ -15,5 +15,6 @@ HOME = DATA / "home"
 """That of every command, so that perf's build-id cache holds what these recordings put there, and no more."""
 PERF = _setting("PERF", "perf")
 SAMPLY = _setting("SAMPLY", "samply")
+PY_SPY = _setting("PY_SPY", "py-spy")
 ROUNDS = int(_setting("ROUNDS", 3))
 SCALE = int(_setting("SCALE", 10))

@@ -211,12 +211,22 @@ def _frames_at(location: Location) -> list[ProfileFrame]:
 
 def _locations_of(frames: Iterable[Frame]) -> Iterator[Location]:
     """The reverse of `frames_at`. A frame does not tell its file offset, so its address stands in."""
-    calls = []
-    for f in frames:
-        if f.inlined:
-            calls.append(InlinedCall(f.function, f.symbol, f.file, f.line))
+    inlined: list[Frame] = []
+    for frame in frames:
+        if frame.inlined:
+            inlined.append(frame)
             continue
-        place = f.module, f.build_id, f.pc if f.address is None else f.address, f.address
-        start = f.start if isinstance(f, NamelessFrame) else None
-        yield Location(*place, f.function, f.symbol, f.offset, f.kernel, f.file, f.line, tuple(calls), start)
-        calls = []
+        if inlined and frame.via == "interpreter":  # they are its host's, which comes later
+            yield _location(inlined.pop(), inlined)
+            inlined = []
+        yield _location(frame, inlined)
+        inlined = []
+
+
+def _location(f: Frame, inlined: list[Frame]) -> Location:
+    pc, _, module, build_id, address, function, symbol, offset, file, line, _, kernel, via = f
+    file_offset = address if address is not None else 0 if via == "interpreter" else pc
+    calls = tuple([InlinedCall(c.function, c.symbol, c.file, c.line) for c in inlined]) if inlined else ()
+    start = f.start if isinstance(f, NamelessFrame) else None
+    row = module, build_id, file_offset, address, function, symbol, offset, kernel, file, line, calls, start
+    return tuple.__new__(Location, row)  # a third of the constructor's cost

@@ -24,6 +24,7 @@ _COMMANDS = {
     "info": "say what a recording holds, which files it needs, and why its stacks end",
     "script": "run a Python script written for `perf script -s`",
     "stack": "print every thread's stack, of a running process or from a core file",
+    "record": "sample a command or a running process, with its Python frames; needs no perf",
 }
 
 

@@ -3,9 +3,12 @@
 import os
 import signal
 import stat
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
+
+_INSISTENCE = 5.0  # seconds
 
 
 class Stopped(BaseException):
@@ -25,6 +28,20 @@ def read_pipes_to_the_end(inputs: Sequence[str]) -> None:
     """At the end of a pipeline, only a second Ctrl-C raises. The first is for `perf record`."""
     if any(_is_pipe(name) for name in inputs if name == "-" or len(inputs) == 1):
         _handle(signal.SIGINT, _read_on)
+
+
+def note_signals() -> list[float]:
+    """A list that gets the time of each request to stop. Only a request well after the first raises."""
+    times: list[float] = []
+
+    def note(number: int, _: object) -> None:
+        times.append(time.monotonic())
+        if times[-1] - times[0] > _INSISTENCE:
+            raise Stopped(number)
+
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        _handle(number, note)
+    return times
 
 
 def _handle(number: int, handler: Callable[[int, object], None]) -> None:

@@ -11,7 +11,7 @@ from pydwfl.cli.inputs import Inputs, add_base_flag, add_file_arguments, add_wor
 from pydwfl.cli.summary import advice_lines, conclude
 from pydwfl.errors import UsageError
 from pydwfl.output.destination import destination, refuse_to_overwrite
-from pydwfl.output.formats import FORMATS, PROFILE_FORMATS, Format, format_for
+from pydwfl.output.formats import FORMATS, PROFILE_FORMATS, Format, chosen_format
 from pydwfl.perf.summary import Summary
 
 
@@ -40,7 +40,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 
 def run(arguments: argparse.Namespace) -> int:
     inputs = Inputs(arguments)
-    format = _format(arguments)
+    format = chosen_format(arguments.format, arguments.output)
     _check_usage(arguments, inputs, format)
     keywords: dict[str, Any] = {**options.recording_keywords(arguments), **format.keywords}
     field_lists = [*arguments.fields, "+srcline"] if arguments.lines else arguments.fields
@@ -76,12 +76,6 @@ def run(arguments: argparse.Namespace) -> int:
     return conclude(
         summaries, len(inputs.files), base=base_summaries, quiet=arguments.quiet, strict=arguments.strict
     )
-
-
-def _format(arguments: argparse.Namespace) -> Format:
-    by_suffix = format_for(arguments.output)
-    is_picture = arguments.format == "flamegraph" and by_suffix == "svg"
-    return FORMATS["svg" if is_picture else arguments.format or by_suffix or "script"]
 
 
 def _check_usage(arguments: argparse.Namespace, inputs: Inputs, format: Format) -> None:

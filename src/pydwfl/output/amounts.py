@@ -2,7 +2,7 @@
 
 import re
 
-_CLOCK_EVENT = re.compile(r"(cpu-clock|task-clock|off-cpu)\b")
+_CLOCK_EVENT = re.compile(r"(cpu-clock|task-clock|wall-clock|off-cpu)\b")
 _TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "µs"))
 
 

@@ -71,6 +71,12 @@ def format_for(path: str | None) -> str | None:
     return next((name for name, format in FORMATS.items() if path.endswith(format.suffixes)), None)
 
 
+def chosen_format(name: str | None, path: str | None) -> Format:
+    """By --format and -o."""
+    by_suffix = format_for(path)
+    return FORMATS["svg" if (name, by_suffix) == ("flamegraph", "svg") else name or by_suffix or "script"]
+
+
 def write_profile(profile: Profile, path: str | os.PathLike[str], format: str | None = None) -> None:
     """Writes "folded", "flamegraph", "svg" or "pprof"; by default as the suffix says, such as .html."""
     path = checked_path("the output", path)

@@ -6,7 +6,7 @@ from pydwfl.binaries.jit.formats import PYTHON_PREFIX
 
 _INTERPRETER_FILE = re.compile(r"(?:^|/)(?:lib)?python[\d.]*[dmt]*(?:-dbg|\.so[\d.]*)?(?: \(deleted\))?$")
 # All that gives an interpreter away when it is linked into a program of another name.
-_EVALUATION = ("_PyEval_", "PyEval_Eval", "py_trampoline_evaluator")
+_EVALUATION = ("_PyEval_", "PyEval_Eval", "py_trampoline")
 
 
 def is_python_function(function: str | None) -> bool:

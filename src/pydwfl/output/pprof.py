@@ -8,6 +8,7 @@ from itertools import chain, islice, starmap
 from typing import BinaryIO
 
 from pydwfl.model import Location
+from pydwfl.output.amounts import is_clock
 from pydwfl.output.viewers import ShownFrame, shown_frames
 from pydwfl.profile import Context, Profile
 from pydwfl.tables import Numbering
@@ -29,7 +30,6 @@ _WORD_MASK = (1 << 64) - 1
 # A profile merges processes, so each file is given a range of addresses of its own.
 _FILE_SPACING = 1 << 40
 _NOT_A_PROGRAM = re.compile(r"^\[|^//|\.(so|ko|map|dump)(\.|$)")
-_CLOCK_EVENT = re.compile(r"(cpu|task)-clock\b")
 
 
 def write_pprof(profile: Profile, out: BinaryIO) -> None:
@@ -104,7 +104,7 @@ class _Encoder:
     def tables(self) -> Iterator[bytes]:
         strings = self._strings
         for event in self._events:
-            unit = "nanoseconds" if _CLOCK_EVENT.match(event) else "count"
+            unit = "nanoseconds" if is_clock(event) else "count"
             yield _delimited(_SAMPLE_TYPE, _numbers(strings[f"{event}_samples"], strings["count"]))
             yield _delimited(_SAMPLE_TYPE, _numbers(strings[event], strings[unit]))
         yield _varint(_DEFAULT_SAMPLE_TYPE << 3) + _varint(strings[self._events.in_order[0]])

@@ -59,3 +59,5 @@ def test_a_profile_keeps_each_in_its_place(stack, tmp_path):
     assert re.findall(r"(py::.*) \S+:(\d+)", traces) == [
         (f.function, str(f.line)) for f in python_frames(stack)
     ]
+    in_python = [location for location in profile.locations if location.module == "[python]"]
+    assert len(in_python) == len(python_frames(stack)) and not any(location.inlined for location in in_python)

@@ -46,6 +46,13 @@ class Process(Target):
         except OSError as error:
             self._explain(error)
 
+    @property
+    def arch(self) -> str:
+        """Its CPU, as of the latest sample."""
+        with self._lock:
+            self._require_open()
+            return self._sampler.map.arch.name
+
     def close(self) -> None:
         with self._lock:
             super().close()
