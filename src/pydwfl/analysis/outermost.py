@@ -44,30 +44,44 @@ class OutermostCode:
         """Whether a program's entry code leads here without a call. Other callers may exist as well."""
         return address in self._entry_body
 
-    def ends_fiber(self, pc: int) -> bool:
-        """Whether a return address is a fiber's first: no call left it, and the code there only exits."""
+    def ends_fiber(self, pc: int, is_root_by_cfi: bool) -> bool:
+        """Whether a return address that follows no call is a fiber's first: the code there only exits."""
         decoder, entry = self._decoder, self._decoder.image.entry
-        if decoder.call_before(pc) is not None or (entry is not None and pc == entry & self._mask):
-            return False
-        return any(map(self._exits_soon, decoder.modes(pc)))
+        is_entry = entry is not None and pc == entry & self._mask  # the kernel puts that on the stack
+        return not is_entry and (is_root_by_cfi or any(map(self._exits_soon, decoder.modes(pc))))
 
     def _exits_soon(self, start: int) -> bool:
-        """Whether all paths are short and end in a call of exit, or of something that a trap follows."""
-        at, control_flow = self._decoder.at, self._control_flow
-        code, exits = [start], False
+        """Whether the code resumes another context, or exits on every path after a few instructions.
+
+        A pointer to a function such as main could pass for that, so code with a frame may call nothing else.
+        """
+        code, has_frame, has_call = [start], False, False
         for address in code:
-            size, _, flow, target, conditional, _ = at(address)
-            is_exit = target is not None and control_flow.is_noreturn(target)
-            if flow is Flow.CALL:
-                is_exit |= at(address + size).flow is Flow.STOP or not control_flow.code_follows(address)
-            following = [address + size] * (conditional or (flow in (Flow.NEXT, Flow.CALL) and not is_exit))
-            if flow is Flow.JUMP and target is not None and not is_exit:
+            size, _, flow, target, conditional, _ = instruction = self._decoder.at(address)
+            callee = None if target is None else self._decoder.image.function_at(target & self._mask)
+            has_frame |= instruction.lowers(self._decoder.arch.sp)
+            if callee and callee.start == (target or 0) & self._mask and callee.name.endswith("setcontext"):
+                return not has_frame
+            exits = self._is_exit(address)
+            has_call |= flow is Flow.CALL and not exits
+            following = [address + size] * (conditional or (flow in (Flow.NEXT, Flow.CALL) and not exits))
+            if flow is Flow.JUMP and target is not None and not exits:
                 following.append(target)
-            if not (following or is_exit) or at(address).leaves or len(code) > _MAX_TRAMPOLINE:
+            if not (following or exits) or instruction.leaves or len(code) > _MAX_TRAMPOLINE:
                 return False
-            exits |= is_exit
             code += [each for each in following if each not in code]
-        return exits
+        return any(map(self._is_exit, code)) and not (has_frame and has_call)
+
+    def _is_exit(self, address: int) -> bool:
+        """Whether this is a transfer to exit or its like, or a call with a trap or an empty loop after it."""
+        size, _, flow, target, _, _ = self._decoder.at(address)
+        if target is not None and self._control_flow.is_noreturn(target):
+            return True
+        if flow is not Flow.CALL:
+            return False
+        after = self._decoder.at(address + size)
+        is_trap = after.flow is Flow.STOP or (after.flow, after.target) == (Flow.JUMP, address + size)
+        return is_trap or not self._control_flow.code_follows(address)
 
     @cached_property
     def _entry_body(self) -> frozenset[int]:

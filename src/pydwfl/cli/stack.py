@@ -15,6 +15,7 @@ from pydwfl.output.text import printable
 _REMEDY = "say where it is with --symfs or --search"
 _EXPLANATIONS = {
     "truncated": "the rest of the stack could not be read",
+    "other-stack": "the caller is on another stack, which could not be read",
     "missing-binary": "{module} was not found; {remedy}",
     "mismatched-binary": "the file at hand is not the {module} that was running; {remedy}",
     "no-unwind-info": "nothing in {module} says how to find the caller",

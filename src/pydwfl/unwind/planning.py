@@ -48,7 +48,7 @@ def plan_site(sites: SiteTable, site: Site, module: CodeModule, row: "pd_cfi_row
     point = file.code_point(address, site.is_activation)
     if step := _overriding_cfi(file, point, row):
         return Plan(step)
-    if code.ends_fiber(point):
+    if _ends_fiber(sites, file, point):
         return Plan(Stop(End.COMPLETE), is_planted=True)
     follows_clone = code.follows_clone(point)
     if not row.shared:
@@ -68,6 +68,15 @@ def _overriding_cfi(file: FileModule, point: CodePoint, row: "pd_cfi_row") -> St
     return None
 
 
+def _ends_fiber(sites: SiteTable, file: FileModule, point: CodePoint) -> bool:
+    """Whether the frame is the one that makecontext or its like put under a fiber's function."""
+    if point.is_activation or code.follows_call(point):
+        return False
+    row = sites.fetch_row(file.native, compiled(point.arch), point.pc, is_activation=True)
+    is_root_by_cfi = bool(row.shared) and row.shared.rule.is_outermost
+    return code.file_code(point).outermost.ends_fiber(point.pc, is_root_by_cfi)
+
+
 def _by_cfi_or_code(file: FileModule, point: CodePoint, row: "pd_cfi_row") -> Step:
     """The CFI row, unless it is absent or the instructions show it to be wrong."""
     if row.may_install_handler and wrong_cfi.installs_handler(point):
@@ -81,14 +90,14 @@ def _by_cfi_or_code(file: FileModule, point: CodePoint, row: "pd_cfi_row") -> St
     return FollowCfi(row)
 
 
-def may_return_to(module: CodeModule, pc: int) -> bool | None:
+def may_return_to(sites: SiteTable, module: CodeModule, pc: int) -> bool | None:
     """Whether a return address follows a call, or is a trampoline. None for unknown generated code."""
     found = module.file_at(pc - 1)
     if found is None:
         return None if module.native.is_generated else module.is_kernel_page  # that holds trampolines
     file, address = found
     point = file.code_point(address, is_activation=False)
-    return code.follows_call(point) or signal.trampoline_rule(point) is not None or code.ends_fiber(point)
+    return code.follows_call(point) or signal.trampoline_rule(point) is not None or _ends_fiber(sites, file, point)
 
 
 def plan_fallback(sites: SiteTable, site: Site, module: CodeModule, arch: Arch) -> tuple[int, Rule | None]:
@@ -97,9 +106,11 @@ def plan_fallback(sites: SiteTable, site: Site, module: CodeModule, arch: Arch) 
 
 
 def call_is_computed(site: Site, module: CodeModule) -> bool | None:
-    """None if the code is unknown."""
+    """None for unknown generated code. The kernel's call of a signal handler counts as computed."""
     point = _point(site, module)
-    return point and code.call_is_computed(point)
+    if point is None:
+        return None if module.native.is_generated else False
+    return code.call_is_computed(point) or signal.trampoline_rule(point) is not None
 
 
 def never_returns(sites: SiteTable, site: Site, module: CodeModule) -> bool:

@@ -247,7 +247,7 @@ class Walker:
         sites, module = self.sites, self.sites.modules[site.module]
         match request:
             case Request.CHECK_CALL:
-                sites.set_follows_call(site.number, planning.may_return_to(module, site.address + 1))
+                sites.set_follows_call(site.number, planning.may_return_to(sites, module, site.address + 1))
             case Request.CHECK_CALLEE:
                 sites.set_call_is_computed(site.number, planning.call_is_computed(site, module))
             case Request.CHECK_RETURN:

@@ -69,11 +69,6 @@ def follows_call(point: CodePoint) -> bool:
     return file_code(point).decoder.call_before(point.pc) is not None
 
 
-def ends_fiber(point: CodePoint) -> bool:
-    """Whether the frame is the one that makecontext or its like put under a fiber's function."""
-    return not point.is_activation and file_code(point).outermost.ends_fiber(point.pc)
-
-
 def call_is_computed(point: CodePoint) -> bool:
     """Whether `point` follows a call that may lead to any address."""
     code = file_code(point)

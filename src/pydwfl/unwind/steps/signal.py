@@ -84,6 +84,14 @@ def _holds_frame(frame: LiveFrame, layout: SignalFrame, address: int) -> bool:
         known = (arch.callee_saved - layout.not_preserved).intersection(frame.registers, layout.saved)
         return frame.is_activation and any(frame.registers[n] != saved(layout.saved[n]) for n in known)
 
+    def interrupted_code() -> bool:
+        """After a wild call, the return address is in code though the PC is not."""
+        if frame.is_code(saved(layout.saved_pc) & arch.pc_mask):
+            return True
+        if arch.lr is None:
+            return frame.is_code(number(saved(layout.saved[arch.sp]) - address, arch.word_size))
+        return arch.lr in layout.saved and frame.is_code(saved(layout.saved[arch.lr]) & arch.pc_mask)
+
     candidate = FrameCandidate(
         address,
         frame.module,
@@ -96,7 +104,7 @@ def _holds_frame(frame: LiveFrame, layout: SignalFrame, address: int) -> bool:
     )
     try:
         is_genuine = layout.is_genuine is not None and layout.is_genuine(candidate)
-        return is_genuine and not is_left_over() and frame.is_code(saved(layout.saved_pc) & arch.pc_mask)
+        return is_genuine and not is_left_over() and interrupted_code()
     except _UnreadableError:
         return False
 
