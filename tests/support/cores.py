@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
+import pydwfl
+
 from support import program
 from support.machines import MACHINES, need_libdw_for
+from support.stepper import at_fault
 
 
 def core_of(executable, argument="crash", machine_name="x86_64"):
@@ -31,3 +34,18 @@ def core_of(executable, argument="crash", machine_name="x86_64"):
     )
     cores = set(folder.glob("qemu_*.core" if machine.emulator else "core*")) - earlier
     return cores.pop() if cores else pytest.skip("cores are turned off")
+
+
+def crashed_stack(executable, argument, machine_name="x86_64"):
+    machine = MACHINES[machine_name]
+    path = core_of(executable, argument, machine_name)
+    with pydwfl.open_core(path, executable=executable, symfs=machine.emulator and machine.sysroot) as core:
+        stack = next(iter(core.stacks().values()))
+    path.unlink()
+    return stack
+
+
+def stack_at_fault(executable, machine_name):
+    """For the CPUs whose cores qemu cannot write."""
+    need_libdw_for(MACHINES[machine_name].arch)
+    return pydwfl.Unwinder().unwind(*at_fault(MACHINES[machine_name], executable))

@@ -37,3 +37,11 @@ class Library:
 
     def stack(self, *words):
         return pydwfl.StackCopy(SP, self.words(*words))
+
+
+def unwind(space, registers, memory, **options):
+    """The PCs and the end, from libdw's steps alone, while confirming rules, and by replay."""
+    with pydwfl.Unwinder(cache=False, **options) as plain, pydwfl.Unwinder(**options) as caching:
+        stacks = [unwinder.unwind(space, registers, memory) for unwinder in (plain, caching, caching)]
+    assert [(stack.pcs, stack.end) for stack in stacks] == [(stacks[0].pcs, stacks[0].end)] * 3
+    return stacks[0].pcs, stacks[0].end

@@ -103,6 +103,17 @@ def steps(machine, executable, interrupt=lambda step: False):
             yield from _Run(machine, tracee, elf).steps(interrupt)
 
 
+def at_fault(machine, executable):
+    """The address space, registers and stack of an emulated program when it gets its first signal."""
+    with open(executable, "rb") as file:
+        elf = ELFFile(file)
+        with closing(Emulated(executable, machine.emulator, machine.sysroot, elf.elfclass // 8)) as tracee:
+            run = _Run(machine, tracee, elf)
+            tracee.run_to_signal()
+            values = run._registers()
+            return run.space, pydwfl.Registers(machine.arch, **values), run._stack_from(values["sp"])
+
+
 @cache
 def stepped_run(name, *flags):
     """The steps of stepped.c on one of MACHINES, with a signal now and then once it has its handlers."""

@@ -120,6 +120,9 @@ class Emulated(Tracee):
         number = int(reply[1:3], 16)
         return next((ours for ours, theirs in _GDB_SIGNALS.items() if theirs == number), number)
 
+    def run_to_signal(self):
+        assert self._ask("c")[0] in "ST"
+
     def run_to(self, address):
         self._ask(f"Z0,{address:x},4")
         assert self._ask("c")[1:3] == "05"

@@ -6,20 +6,12 @@ import pydwfl
 from pydwfl import Registers
 from pydwfl.unwind.steps import cfi
 
-from support.frames import SP, Library
+from support.frames import SP, Library, unwind
 
 
 @pytest.fixture(scope="module")
 def x86(tmp_path_factory):
     return Library("x86_64", tmp_path_factory.mktemp("frames"))
-
-
-def unwind(space, registers, memory, **options):
-    """The PCs and the end, from libdw's steps alone, while confirming rules, and by replay."""
-    with pydwfl.Unwinder(cache=False, **options) as plain, pydwfl.Unwinder(**options) as caching:
-        stacks = [unwinder.unwind(space, registers, memory) for unwinder in (plain, caching, caching)]
-    assert [(stack.pcs, stack.end) for stack in stacks] == [(stacks[0].pcs, stacks[0].end)] * 3
-    return stacks[0].pcs, stacks[0].end
 
 
 def from_leaf(x86, *words, space=None, options=None, **registers):

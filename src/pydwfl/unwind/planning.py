@@ -97,7 +97,11 @@ def may_return_to(sites: SiteTable, module: CodeModule, pc: int) -> bool | None:
         return None if module.native.is_generated else module.is_kernel_page  # that holds trampolines
     file, address = found
     point = file.code_point(address, is_activation=False)
-    return code.follows_call(point) or signal.trampoline_rule(point) is not None or _ends_fiber(sites, file, point)
+    return (
+        code.follows_call(point)
+        or signal.trampoline_rule(point) is not None
+        or _ends_fiber(sites, file, point)
+    )
 
 
 def plan_fallback(sites: SiteTable, site: Site, module: CodeModule, arch: Arch) -> tuple[int, Rule | None]:

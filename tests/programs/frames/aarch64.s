@@ -60,3 +60,15 @@ late_started:
     add sp, sp, 32
     ret
 end late
+
+function dispatcher
+    stp x29, x30, [sp, -16]!
+    .cfi_def_cfa_offset 16
+    .cfi_offset x29, -16
+    .cfi_offset x30, -8
+    blr x0
+dispatcher_back:
+    ldp x29, x30, [sp], 16
+    .cfi_def_cfa_offset 0
+    ret
+end dispatcher

@@ -61,3 +61,65 @@ opaque:
 opaque_lost:
     jmp *%rax
     .size opaque, . - opaque
+
+# Like `middle`, but it keeps a frame pointer, and calls through a register.
+function dispatcher
+    push %rbp
+    .cfi_adjust_cfa_offset 8
+    .cfi_offset rbp, -16
+    mov %rsp, %rbp
+    .cfi_def_cfa_register rbp
+    call *%rax
+dispatcher_back:
+    pop %rbp
+    .cfi_def_cfa rsp, 8
+    ret
+end dispatcher
+
+# An interpreter's one row says 48 bytes, even in its subroutine, which has no frame.
+function interpreter
+    .cfi_def_cfa_offset 48
+    call subroutine
+interpreter_back:
+    jmp *%rax
+subroutine:
+    ret
+end interpreter
+
+# As OpenSSL's SHA-512 does, it saves its SP in an aligned frame, and later keeps that just below SP.
+function hashes
+    call hash
+hashes_back:
+    ret
+end hashes
+function hash
+    mov %rsp, %rax
+    and $-64, %rsp
+    .cfi_escape 0x0f, 5, 0x77, 0x78, 0x06, 0x23, 8
+hash_rounds:
+    mov -8(%rsp), %rsp
+    ret
+end hash
+
+# What Boost.Context leaves as a fiber's return address.
+    ret
+fiber_end:
+    xor %edi, %edi
+    call leaf
+    hlt
+
+function serves_for_ever
+    push %rbp
+    .cfi_adjust_cfa_offset 8
+1:  call leaf
+serves_back:
+    jmp 1b
+end serves_for_ever
+
+function works_and_exits
+    push %rbp
+    .cfi_adjust_cfa_offset 8
+    call leaf
+    call leaf
+    hlt
+end works_and_exits

@@ -4,6 +4,9 @@
 #include <string.h>
 #include <ucontext.h>
 
+#ifndef HOW
+#define HOW "null"
+#endif
 #define APART __attribute__((noinline))
 static void (*volatile hook)(void);
 static volatile int sink, *volatile nowhere;
@@ -27,16 +30,17 @@ static void aim(void *code)
 
 int main(int count, char **words)
 {
+    const char *how = count > 1 ? words[1] : HOW;
     long local[4] = {0};
-    aim(strstr(words[1], "wild")    ? (void *)0x2ead0000
-        : strstr(words[1], "data")  ? (void *)data
-        : strstr(words[1], "heap")  ? calloc(1, 64)
-        : strstr(words[1], "stack") ? (void *)local
+    aim(strstr(how, "wild")    ? (void *)0x2ead0000
+        : strstr(how, "data")  ? (void *)data
+        : strstr(how, "heap")  ? calloc(1, 64)
+        : strstr(how, "stack") ? (void *)local
                                     : NULL);
-    if (strstr(words[1], "handled"))
+    if (strstr(how, "handled"))
         signal(SIGSEGV, on_fault);
 #ifdef __GLIBC__
-    if (strstr(words[1], "fiber")) {
+    if (strstr(how, "fiber")) {
         static ucontext_t fiber, home;
         hook = crash;
         getcontext(&fiber);
