@@ -28,6 +28,7 @@ from pydwfl.tables import cached_property
 _ARM, _THUMB = 0, 1
 _EF_ARM_BE8 = 0x0080_0000
 _ALWAYS = 0xE
+_ARM_NOP = 0xE320_F000
 _BX_PC = 0x4778  # starts a veneer from Thumb to ARM
 _RETURN_REACH = 96
 _MOV_LR_PC = 0x01A0E00F
@@ -134,6 +135,8 @@ class ArmDecoder(Decoder):
         return (pc | _THUMB,) if pc & 2 else tuple(pc | mode for mode in self._sets_at(pc))
 
     def call_before(self, return_address: int) -> int | None:
+        if return_address % 4 == 0 and self.number(return_address - 4) == _ARM_NOP:
+            return None  # it also reads as a Thumb call, and makecontext's return address follows one
         # What lies at the return address may be another function, or constants.
         modes = (_THUMB,) if return_address & 2 else self._sets_at(return_address - 4)
         calls = [call for mode in modes if (call := self.call_ending_at(return_address | mode)) is not None]
