@@ -156,6 +156,10 @@ class Decoder(ABC):
         """Where a computed jump may go, if it is by a table of a known kind."""
         return None
 
+    def fetches_pc(self, address: int) -> bool:
+        """Whether an instruction that `decode` reports as no branch is a call, made only to learn the PC."""
+        return False
+
     def calls_millicode(self, address: int) -> bool:
         """Whether this is a call of millicode, which `decode` replaces by the callee's effects."""
         return False

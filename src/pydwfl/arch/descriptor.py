@@ -98,6 +98,11 @@ class Arch(NamedTuple):
     stack_adjustments: tuple[StackAdjustment, ...] = ()
     """Instructions that CFI may not describe: GCC and LLVM merge several into one row, or omit epilogues."""
 
+    precise_events_lag: bool = False
+    """A precise event's PC is an instruction that has run, and the other registers are from after it."""
+    vendors_of_unknown_lag: tuple[bytes, ...] = ()
+    """The makers, as CPUID names them, on whose chips those registers are from any time later."""
+
     plt_alignment: int | None = None
     """The alignment of PLT stubs; None if the folder's `plt.py` cannot decode them."""
     plt_symbol: str | None = None

@@ -248,6 +248,11 @@ def _advice_on_ends(
             f"{count} of the stacks ended in code generated at run time: only a jitdump says how to unwind "
             "that, or CPython's perf map. If the JIT keeps frame pointers, record with --call-graph fp."
         )
+    if "skid" in ends:
+        advice.append(
+            f"{ends['skid']} of the stacks have no callers, because a precise event's registers are from "
+            "after its instruction: name an event without :p or :P, as with -e cycles."
+        )
     if "max-stack" in ends:
         advice.append(f"Stacks were cut at {walker.max_stack} frames: raise --max-stack.")
     return advice

@@ -10,7 +10,9 @@ from pydwfl.arch.compiled import perf_translator
 from pydwfl.native.records.batcher import OFF_CPU_BIT
 from pydwfl.native.records.contexts import ContextTable
 from pydwfl.native.unwind.cpu import Translator
+from pydwfl.native.unwind.walk import Lag
 from pydwfl.perf.batch import ThreadContext
+from pydwfl.perf.format.metadata import CPU_ID
 from pydwfl.perf.format.stream import RecordStream
 from pydwfl.perf.selection import OFF_CPU, Selection
 from pydwfl.perf.tasks import Tasks, Thread
@@ -43,6 +45,7 @@ class ThreadContexts:
         self.arches: dict[arch.Arch, None] = {}
         """Those of the samples so far, in order of appearance."""
         self._translators = Memo[tuple[arch.Arch, int], Translator](lambda key: perf_translator(*key))
+        self._lags = Memo[arch.Arch, int](partial(_lag_of_precise_events, stream))
         self._recorded_arches: dict[tuple[int, int], tuple[arch.Arch, ...]] = {}
 
     def view(self, context: pd_thread_context) -> WalkSpace:
@@ -78,6 +81,7 @@ class ThreadContexts:
         context.process = view.native
         if cpu:
             context.translator = self._translators[cpu, mask].native
+            context.lag = self._lags[cpu]
             self.arches[cpu] = None
         ids: tuple[int | None, int | None] = None, None
         if not self.leaves_out_ids:
@@ -101,6 +105,13 @@ class ThreadContexts:
         if len(arches) > 1 and abi and not (stream.machine or stream.elf_machine):
             return tuple(sorted(arches, key=partial(_rank, sample, mask, mappings)))
         return arches
+
+
+def _lag_of_precise_events(stream: RecordStream, cpu: arch.Arch) -> int:
+    if not cpu.precise_events_lag:
+        return Lag.NONE
+    chip = stream.features.get(CPU_ID, b"")
+    return Lag.UNKNOWN if any(vendor in chip for vendor in cpu.vendors_of_unknown_lag) else Lag.ONE
 
 
 def _rank(sample: pd_sample, mask: int, mappings: Mappings, cpu: arch.Arch) -> tuple[bool, bool]:

@@ -101,6 +101,7 @@ def may_return_to(sites: SiteTable, module: CodeModule, pc: int) -> bool | None:
         code.follows_call(point)
         or signal.trampoline_rule(point) is not None
         or _ends_fiber(sites, file, point)
+        or (file.has_go and go.end_at(point) == End.COMPLETE)  # planted under each goroutine
     )
 
 

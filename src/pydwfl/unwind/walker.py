@@ -20,7 +20,7 @@ from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.elf.file import ET_EXEC
 from pydwfl.errors import checked_integer
-from pydwfl.native.unwind.sites import Site
+from pydwfl.native.unwind.sites import Outcome, Site
 from pydwfl.native.unwind.space import MappedRange
 from pydwfl.native.unwind.walk import ProcessView, Request, Walk
 from pydwfl.tables import Memo, cached_property
@@ -149,6 +149,8 @@ class Walker:
                 self._seek_frame(site, cpu)
             case Request.STEP_BY_STACK:
                 self._step_by_stack(site, cpu, process, memory or StackCopy(*self.walk.stack_copy()))
+            case Request.READ_OUTCOME:
+                self._read_outcome(site)
             case Request.READ_STACK_CODE:
                 self._read_stack_code(site, cpu, memory or StackCopy(*self.walk.stack_copy()))
 
@@ -252,6 +254,13 @@ class Walker:
                 sites.set_call_is_computed(site.number, planning.call_is_computed(site, module))
             case Request.CHECK_RETURN:
                 sites.set_never_returns(site.number, planning.never_returns(sites, site, module))
+
+    def _read_outcome(self, site: Site) -> None:
+        from pydwfl.unwind.steps.precise import outcome_at
+
+        found = self.sites.modules[site.module].file_at(site.address)
+        outcome = outcome_at(found[0].code_point(found[1], True)) if found else (Outcome.UNREADABLE, 0)
+        self.sites.set_outcome(site.number, *outcome)
 
     def _seek_frame(self, site: Site, cpu: CompiledArch) -> None:
         from pydwfl.unwind.steps.lost_frame import seek_frame

@@ -72,6 +72,8 @@ _PERF_NAMES = " ".join(
     ]
 )
 
+_VENDORS_WITH_IBS = b"AuthenticAMD", b"HygonGenuine"
+
 _ENDBR64 = bytes.fromhex("f30f1efa")
 _PYTHON_TRAMPOLINES = (
     bytes.fromhex("4883ec08 ffd1 4883c408 c3"),  # sub $8,%rsp; call *%rcx; add $8,%rsp; ret
@@ -101,6 +103,8 @@ X86_64 = Arch(
     red_zone=128,
     python_trampolines=(*_PYTHON_TRAMPOLINES, *(_ENDBR64 + code for code in _PYTHON_TRAMPOLINES)),
     handler_registers=frozenset({0, 1}),
+    precise_events_lag=True,
+    vendors_of_unknown_lag=_VENDORS_WITH_IBS,
     perf_names=_PERF_NAMES,
     plt_alignment=8,
     folder="x86",
@@ -137,6 +141,8 @@ I386 = Arch(
     signal_frames=(_RT_FRAME_32, _OLD_FRAME_32),
     handler_registers=frozenset({0, 2}),
     doubted_frame_size=28,  # a compiler rounds any frame with calls up to 16, 32, ...
+    precise_events_lag=True,
+    vendors_of_unknown_lag=_VENDORS_WITH_IBS,
     perf_names=_PERF_NAMES,
     plt_alignment=8,
     folder="x86",

@@ -110,6 +110,9 @@ class X86Decoder(Decoder):
     def pops_arguments(self, address: int) -> bool:
         return self.number(address, 1) == 0xC2
 
+    def fetches_pc(self, address: int) -> bool:
+        return self.number(address, 1) == 0xE8
+
     def first_case(self, jump: int) -> int | None:
         """Knows the jump tables of i386 assembly code."""
         end = jump + self.at(jump).size

@@ -206,8 +206,12 @@ static void begin_user_frames(pd_walk *walk, const pd_thread_context *thread, co
         uint64_t sp = walk->registers.values[thread->process.cpu->sp] & thread->process.cpu->address_mask;
         walk->memory = (pd_memory){.bytes = sample->stack, .start = sp, .size = sample->stack_size};
         pd_walk_begin(walk);
+        if (sample->is_precise && (!has_user_ip || sample->ip == walk->registers.pc))
+            walk->lag = thread->lag;
     } else if (sample->user_depth) {
         pd_walk_begin_chain(walk, sample->user_chain, sample->user_depth, sample->user_chain_is_exact);
+        if (sample->is_precise && sample->user_chain_is_from_branches)
+            walk->lag = thread->lag;
     } else {
         pd_walk_begin_leaf(walk, has_user_ip ? &sample->ip : NULL);
     }

@@ -13,6 +13,7 @@ typedef struct {
 
     /* Filled in by Python: */
     bool is_selected;
+    uint8_t lag; /* of its precise samples */
     uint32_t number;
     pd_process_view process;
     const pd_translator *translator; /* null if the registers are of no use */

@@ -25,12 +25,14 @@ typedef struct {
     int32_t pid, tid, cpu; /* -1 when not recorded */
     bool has_ip, has_time, is_at_switch;
     bool in_kernel; /* `ip` is not a user address */
+    bool is_precise; /* `ip` is a user instruction that had already run when the rest was sampled */
     bool in_guest;  /* `ip` is a virtual machine's or the hypervisor's, so `has_ip` is false */
 
     /* The chains that the file holds, innermost first, without context markers. */
     const uint64_t *kernel_chain, *user_chain;
     uint32_t kernel_depth, user_depth;
     bool user_chain_is_exact; /* its callers are call sites, not return addresses */
+    bool user_chain_is_from_branches;
 
     uint32_t abi;              /* 0: no user registers, 1: a 32-bit task, 2: a 64-bit one */
     const uint64_t *registers; /* one for each bit of the event's user register mask */

@@ -86,16 +86,18 @@ static void read_branch_call_stack(const parser *p, const uint8_t *at)
     uint64_t *chain = p->records->user_chain;
     uint64_t count = word_at(p, at);
     const uint8_t *branch = at + WORD + words_for(p->layout->branch_sample_type & PD_BRANCH_HW_INDEX);
-    if (!sample->user_depth) {
-        if (sample->has_ip && !sample->in_kernel)
-            chain[0] = sample->ip;
-        else if (count)
-            chain[0] = word_at(p, branch + WORD); /* where the last call went */
-        else
-            return;
+    if (sample->has_ip && !sample->in_kernel)
+        chain[0] = sample->ip; /* the other chain starts at the interrupt, which may be in another function */
+    else if (!sample->user_depth && count)
+        chain[0] = word_at(p, branch + WORD); /* where the last call went */
+    else if (!sample->user_depth)
+        return;
+    if (sample->is_precise && count && word_at(p, branch) == chain[0]) { /* the sampled instruction is that call */
+        count--;
+        branch += BRANCH_SIZE;
     }
     sample->user_depth = 1;
-    sample->user_chain_is_exact = true;
+    sample->user_chain_is_exact = sample->user_chain_is_from_branches = true;
     for (; count; count--, branch += BRANCH_SIZE)
         chain[sample->user_depth++] = word_at(p, branch);
 }
@@ -165,6 +167,7 @@ bool pd_records_parse_sample(pd_records *records, const pd_record *record, pd_sa
         .cpu = -1,
         .in_kernel = in_guest || mode == PD_MISC_KERNEL,
         .in_guest = in_guest,
+        .is_precise = mode == PD_MISC_USER && record->misc & PD_MISC_EXACT_IP,
         .kernel_chain = records->kernel_chain,
         .user_chain = records->user_chain,
         .user_chain_is_exact = records->from_simpleperf,

@@ -17,6 +17,7 @@ typedef enum {
     PD_RECORDED,
     PD_NO_USER_STACK,
     PD_OTHER_STACK,
+    PD_SKID,
     PD_ENDS, /* how many there are */
 } pd_end;
 
@@ -70,6 +71,16 @@ typedef enum {
     PD_RECORDED_RETURN, /* a return address in a recorded chain, which perf prints differently */
 } pd_site_kind;
 
+/* What the instruction at a site leaves of its frame, once it has run. */
+typedef enum {
+    PD_UNREAD,
+    PD_UNREADABLE,    /* its bytes are not to be had */
+    PD_FALLS_THROUGH, /* the registers are those of the next instruction */
+    PD_JUMPS,         /* the registers are still its own */
+    PD_CALLS,         /* likewise, but for the return address that it pushed */
+    PD_LEAVES,        /* the frame is gone, or may be */
+} pd_outcome;
+
 typedef struct {
     uint64_t address; /* the one looked up: in the file, and one less than a return address */
     pd_shared_rule *shared, *fallback_rule;
@@ -84,6 +95,7 @@ typedef struct {
     uint8_t follows_call, call_is_computed, never_returns; /* each a pd_answer */
     bool takes_traps; /* the kernel's entry code; a kernel site `follows_call` unless a function starts next */
     uint8_t failed_attempts; /* stacks on which PD_STEP_BY_STACK found no rule */
+    uint8_t outcome, size;   /* of its instruction; read only for a precise event */
 } pd_site;
 
 typedef struct {

@@ -49,6 +49,16 @@ class Fallback:
     FRAME_POINTER: Final = lib.PD_FALLBACK_FRAME_POINTER
 
 
+class Outcome:
+    """See `pd_outcome`."""
+
+    UNREADABLE: Final = lib.PD_UNREADABLE
+    FALLS_THROUGH: Final = lib.PD_FALLS_THROUGH
+    JUMPS: Final = lib.PD_JUMPS
+    CALLS: Final = lib.PD_CALLS
+    LEAVES: Final = lib.PD_LEAVES
+
+
 class Planning:
     """Which sites of a module Python is asked about; see `pd_planning`."""
 
@@ -115,6 +125,10 @@ class SiteTable:
 
     def set_follows_clone(self, number: int, follows_clone: bool) -> None:
         self.native.sites[number].follows_clone = follows_clone
+
+    def set_outcome(self, number: int, outcome: int, size: int) -> None:
+        site = self.native.sites[number]
+        site.outcome, site.size = outcome, size
 
     def count_failed_attempt(self, number: int) -> int:
         """Gives the site's count so far."""

@@ -6,7 +6,7 @@
 #include "unwind/internal/fast_path.h"
 #include "unwind/internal/trial.h"
 
-enum { ENTER_FIRST, STEP, FALL_BACK, ENTER_CALLER, RESOLVE_CHAIN, ENDED };
+enum { ENTER_FIRST, ALLOW_FOR_LAG, STEP, FALL_BACK, ENTER_CALLER, RESOLVE_CHAIN, ENDED };
 enum { GO_ON = -1 }; /* in place of a request */
 enum { FARTHEST_TRAMPOLINE = 4096 }; /* above SP */
 enum { LONGEST_TRIAL = 1 << 16 };    /* in frames beyond the depth limit */
@@ -52,6 +52,8 @@ bool pd_walk_push(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via)
 static int finish(pd_walk *walk, int end)
 {
     walk->end = (uint8_t)trial_conclude(walk, end);
+    if (walk->lag && walk->depth == 1 && walk->end == PD_BAD_FRAME) /* the registers are the likelier fault */
+        walk->end = PD_SKID;
     walk->phase = ENDED;
     return GO_ON;
 }
@@ -107,6 +109,7 @@ void pd_walk_begin(pd_walk *walk)
     }
     walk->depth = 0;
     walk->ran_past_copy = walk->is_off_copy = walk->trial.is_open = false;
+    walk->lag = PD_NO_LAG;
     walk->phase = ENTER_FIRST;
 }
 
@@ -120,6 +123,7 @@ void pd_walk_begin_chain(pd_walk *walk, const uint64_t *chain, uint32_t depth, b
     walk->chain_end = PD_RECORDED;
     walk->depth = 0;
     walk->trial.is_open = false;
+    walk->lag = PD_NO_LAG;
     walk->phase = RESOLVE_CHAIN;
 }
 
@@ -170,11 +174,53 @@ static int enter_first(pd_walk *walk)
 {
     uint32_t site;
     int request = find_site(walk, walk->registers.pc, PD_ACTIVATION, &site);
-    return request == GO_ON ? enter(walk, site, walk->registers.pc, PD_VIA_REGISTERS) : request;
+    if (request == GO_ON)
+        request = enter(walk, site, walk->registers.pc, PD_VIA_REGISTERS);
+    if (walk->lag && walk->phase == STEP && walk->module)
+        walk->phase = ALLOW_FOR_LAG;
+    return request;
+}
+
+/* A precise event's PC is an instruction that has already run. Its frame is shown as it is, but the first step needs
+ * a PC and registers that belong together. */
+static int allow_for_lag(pd_walk *walk)
+{
+    const pd_cpu *cpu = walk->process.cpu;
+    const pd_site *site = &walk->sites->sites[walk->site];
+    pd_registers *registers = &walk->registers;
+    uint64_t next = registers->pc + site->size, pushed;
+    if (site->outcome == PD_UNREAD)
+        return PD_READ_OUTCOME;
+    if (site->outcome == PD_UNREADABLE && !walk->module->is_generated)
+        return finish(walk, walk->module->end);
+    if (site->outcome == PD_UNREADABLE || site->outcome == PD_LEAVES || walk->lag == PD_UNKNOWN_LAG)
+        return finish(walk, PD_SKID);
+    if (site->outcome == PD_CALLS) {
+        if (!pd_walk_read(walk, registers->values[cpu->sp], &pushed))
+            return finish(walk, PD_TRUNCATED);
+        if (pushed != next)
+            return finish(walk, PD_SKID);
+        walk->frames.sps[walk->frames.count - 1] = registers->values[cpu->sp] += cpu->word_size;
+    } else if (site->outcome == PD_FALLS_THROUGH) {
+        int request = find_site(walk, next, PD_ACTIVATION, &walk->site);
+        if (request != GO_ON)
+            return request;
+        walk->module = walk->mapping ? walk->mapping->module : NULL;
+        registers->pc = next;
+        if (cpu->pc != PD_NO_SLOT)
+            registers->values[cpu->pc] = next;
+    }
+    walk->phase = STEP;
+    return GO_ON;
 }
 
 static int resolve_chain(pd_walk *walk)
 {
+    if (walk->lag && walk->depth == 1 && walk->module) { /* a return has already taken its caller off the chain */
+        pd_outcome outcome = walk->sites->sites[walk->site].outcome;
+        if (outcome == PD_UNREAD || outcome == PD_LEAVES)
+            return outcome == PD_UNREAD ? PD_READ_OUTCOME : finish(walk, PD_SKID);
+    }
     if (walk->depth == walk->chain_depth)
         return finish(walk, walk->chain_end);
     uint32_t site;
@@ -268,6 +314,13 @@ static int enter_caller(pd_walk *walk)
     uint32_t site;
     if ((request = find_site(walk, walk->caller.pc, is_signal ? PD_ACTIVATION : PD_RETURN, &site)) != GO_ON)
         return request;
+    /* Older kernels take a precise event's registers at the interrupt, which may come later still. */
+    if (walk->lag && walk->depth == 1 && !is_signal) {
+        bool has_code = walk->mapping && walk->mapping->module->code;
+        pd_answer follows_call = walk->sites->sites[walk->caller_site = site].follows_call;
+        if (!walk->mapping || (has_code && follows_call != PD_YES))
+            return has_code && follows_call == PD_UNASKED ? PD_CHECK_CALL : finish(walk, PD_SKID);
+    }
     uint8_t sp = rule->cpu->sp;
     if (is_signal) {
         if (!walk->mapping)
@@ -460,6 +513,9 @@ pd_request pd_walk_run(pd_walk *walk)
         switch (walk->phase) {
         case ENTER_FIRST:
             request = enter_first(walk);
+            break;
+        case ALLOW_FOR_LAG:
+            request = allow_for_lag(walk);
             break;
         case STEP:
             request = step(walk);

@@ -15,7 +15,11 @@ typedef enum {
     PD_STEP_BY_STACK,   /* pass the rule for this `attempt` to pd_walk_try_rule */
     PD_SEEK_FRAME,      /* pass the CFA of `site` to pd_walk_assume_cfa, if it can be found */
     PD_READ_STACK_CODE, /* pass the rule for the code at `stack_code` to pd_walk_pass_trampoline */
+    PD_READ_OUTCOME,    /* settle `outcome` and `size` of `site` */
 } pd_request;
+
+/* How far a thread had run past a sample's PC when the rest of its state was taken. */
+typedef enum { PD_NO_LAG, PD_LAG_OF_ONE, PD_UNKNOWN_LAG } pd_lag;
 
 /* The frames of any number of stacks, end to end. */
 typedef struct {
@@ -74,6 +78,8 @@ typedef struct {
     pd_memory memory;
     pd_registers registers;
     bool may_have_crashed; /* else a first PC in no mapping is running code whose mapping was not recorded */
+
+    uint8_t lag; /* a pd_lag; may be set after pd_walk_begin or pd_walk_begin_chain */
 
     /* The frame being stepped from. */
     uint32_t site, depth, attempt;

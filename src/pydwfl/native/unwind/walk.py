@@ -34,6 +34,15 @@ class Request:
     STEP_BY_STACK: Final = lib.PD_STEP_BY_STACK
     SEEK_FRAME: Final = lib.PD_SEEK_FRAME
     READ_STACK_CODE: Final = lib.PD_READ_STACK_CODE
+    READ_OUTCOME: Final = lib.PD_READ_OUTCOME
+
+
+class Lag:
+    """See `pd_lag`."""
+
+    NONE: Final = lib.PD_NO_LAG
+    ONE: Final = lib.PD_LAG_OF_ONE
+    UNKNOWN: Final = lib.PD_UNKNOWN_LAG
 
 
 class ProcessView:
