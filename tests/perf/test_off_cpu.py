@@ -98,10 +98,12 @@ def test_no_wait_is_made_up(data):
     switch(data, False, tid=3, time=600)
     data.sample(1, tid=4, time=700)  # it has exited, and has no user stack
     switch(data, True, tid=4, time=701)
+    leave(data, 5, 750)  # its return was lost, and then it exited
+    data.exit(1, tid=5, time=760)
     leave(data, 0, 800)  # the idle task
     switch(data, False, tid=0, time=900)
     assert waits(data) == []
-    assert "Only 3 of 4 context switches" in advice(data, off_cpu=True)
+    assert "Only 4 of 5 context switches" in advice(data, off_cpu=True)
 
 
 def test_without_the_records_it_says_how_to_make_them(data, tmp_path):

@@ -6,7 +6,7 @@
 
 #include "records/internal/state.h"
 
-enum { TID_IN_TRAILER = 4, TID_IN_FORK = 16 };
+enum { TID_IN_TRAILER = 4, TID_IN_FORK_OR_EXIT = 16 };
 
 typedef struct {
     int32_t tid;
@@ -64,13 +64,13 @@ bool pd_off_cpu_hold(pd_off_cpu *off_cpu, const pd_records *records, const pd_re
     return false;
 }
 
-/* The thread that a switch moves, or whose id a fork gives out anew; 0 for other records. */
+/* The thread that a switch moves, a fork starts or an exit ends; 0 for other records. */
 static int32_t thread_of(const pd_records *records, const pd_record *record)
 {
-    uint32_t at = TID_IN_FORK;
+    uint32_t at = TID_IN_FORK_OR_EXIT;
     if (record->type == PD_RECORD_SWITCH || record->type == PD_RECORD_SWITCH_CPU_WIDE)
         at = HEADER_SIZE + (record->type == PD_RECORD_SWITCH ? 0 : WORD) + TID_IN_TRAILER;
-    else if (record->type != PD_RECORD_FORK)
+    else if (record->type != PD_RECORD_FORK && record->type != PD_RECORD_EXIT)
         return 0;
     return at + sizeof(int32_t) <= record->size ? (int32_t)load32(record->data + at, records->swapped) : 0;
 }
@@ -81,7 +81,7 @@ const pd_record *pd_off_cpu_follow(pd_off_cpu *off_cpu, const pd_records *record
     if (tid <= 0)
         return NULL;
     held_sample *held = find(off_cpu, tid);
-    bool is_switch = record->type != PD_RECORD_FORK;
+    bool is_switch = record->type != PD_RECORD_FORK && record->type != PD_RECORD_EXIT;
     if (is_switch && !(record->misc & PD_MISC_SWITCH_OUT))
         return release(off_cpu, held);
     off_cpu->switches += is_switch;
