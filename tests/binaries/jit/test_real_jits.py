@@ -11,7 +11,7 @@ import pytest
 import pydwfl
 
 import support
-from support import program, run, unwind_json
+from support import program, pythons, run, unwind_json
 from support.jit import CALLERS, CALLERS_IN_CHILD, PROGRAMS, python_callers, python_command, remove_files
 from support.native_perf import record
 from support.targets import functions, started, wait_until
@@ -68,16 +68,27 @@ def test_python_in_a_pid_namespace(tmp_path, recorded):
     assert "was matched by its addresses" in support.pydwfl("unwind", path, "--search", tmp_path).stderr
 
 
-@pytest.mark.parametrize("perf", ["perf", "perf-7"])
-def test_files_of_perf_inject(tmp_path, recorded, perf):
-    path = recorded(*python_command("perf_jit", tmp_path))
-    environment = os.environ | {"HOME": str(tmp_path)}
-    run(perf, "inject", "--jit", "-i", path, "-o", tmp_path / "injected.data", env=environment)
-    samples = unwind_json(tmp_path / "injected.data")
+def injected_samples(perf, path):
+    environment = os.environ | {"HOME": str(path.parent)}
+    run(perf, "inject", "--jit", "-i", path, "-o", path.parent / "injected.data", env=environment)
+    samples = unwind_json(path.parent / "injected.data")
     for injected in Path("/tmp").glob(f"jitted-{samples[0]['pid']}-*.so"):
         injected.unlink()
+    return samples
+
+
+@pytest.mark.parametrize("perf", ["perf", "perf-7"])
+def test_files_of_perf_inject(tmp_path, recorded, perf):
+    samples = injected_samples(perf, recorded(*python_command("perf_jit", tmp_path)))
     check_callers(samples, CALLERS)
     assert any("/jitted-" in frame["module"] for sample in samples for frame in sample["frames"])
+
+
+def test_python_3_15_which_marks_its_dumped_code(tmp_path, recorded):
+    _, *arguments = python_command("perf_jit", tmp_path)
+    path = recorded(pythons.python("3.15"), *arguments)
+    check_callers(unwind_json(path), CALLERS)
+    check_callers(injected_samples("perf-7", path), CALLERS)
 
 
 def in_javascript(recorded, tmp_path, *flags):
