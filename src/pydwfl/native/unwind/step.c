@@ -237,7 +237,7 @@ static bool is_on_other_stack(const pd_walk *walk, const pd_rule *rule, uint64_t
 static int end_for_lack_of_a_value(const pd_walk *walk, const pd_rule *rule, step_facts facts)
 {
     uint64_t address = facts.has_cfa ? facts.cfa : walk->unreadable;
-    if (!walk->memory.read_word && (walk->is_off_copy || is_on_other_stack(walk, rule, address)))
+    if (walk->is_off_copy || is_on_other_stack(walk, rule, address))
         return PD_OTHER_STACK;
     return walk->ran_past_copy ? PD_TRUNCATED : PD_BAD_FRAME;
 }
