@@ -48,7 +48,7 @@ class CompiledArch(Cpu):
         restored = {number: value for number, value in rule.restored if number in self._slots}
         native = self.new_rule()
         native.via = VIAS.index(rule.via)
-        native.is_checked = rule.checked
+        native.is_checked, native.is_injected = rule.checked, rule.is_injected
         native.cfa = self._value(None, rule.cfa)
         native.return_address = self._value(None, rule.return_address)
         native.kept = self.mask(self.arch.callee_saved - rule.clobbered - restored.keys())

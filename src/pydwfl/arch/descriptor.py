@@ -85,6 +85,8 @@ class Arch(NamedTuple):
     """Compilers save registers below SP, so a slot there does not mean that an epilogue popped it."""
     has_back_chain: bool = False
     """The word at SP is always the caller's SP."""
+    smallest_go_frame: int = 0
+    """The size of a Go frame that holds only the link register, if that is more than a word."""
     zero_return_is_outermost: bool = False
     leaf_looks_outermost: bool = False
     """libdw's backend calls the return address undefined wherever the CFI does not mention it."""

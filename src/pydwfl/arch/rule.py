@@ -29,3 +29,5 @@ class Rule(NamedTuple):
     clobbered: frozenset[int] = frozenset()
     checked: bool = False
     """Take the step only if the return address lies in mapped code and follows a call."""
+    is_injected: bool = False
+    """The caller was interrupted, as under "signal", but this frame is a function's and no trampoline's."""

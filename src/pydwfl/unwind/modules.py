@@ -2,14 +2,13 @@
 
 from pydwfl.arch import KERNEL_PAGES, Arch
 from pydwfl.binaries.files.lookup import IN_ZIP, MEMFD, FileRequest, Lookup
-from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.binaries.symbols.binary import Binary, has_go
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.elf.file import ET_EXEC, PF_X, SHF_EXECINSTR
 from pydwfl.libdw.library import too_old_for
 from pydwfl.model import Location, SharedLocations, path_text
 from pydwfl.native.unwind.sites import End, Planning, lend_code, new_module
 from pydwfl.native.unwind.space import MappedRange
-from pydwfl.unwind.steps import go
 from pydwfl.unwind.steps.code_point import CodePoint
 
 _ANONYMOUS = ("//anon", "[", "/dev/zero", "/anon_hugepage", "/SYSV", MEMFD)
@@ -94,11 +93,11 @@ class FileModule(CodeModule):
         self._namer = namer
         member = lookup.source.member if lookup.source and IN_ZIP not in file_request.path else ""
         self.name = self._path = path_text(file_request.path) + (member and IN_ZIP + member)
-        self.has_go = go.is_in(binary.elf)
+        self.has_go = has_go(binary.elf)
         self._sought_debug_frame = False
         self.needs_newer_libdw = arch is not None and too_old_for(arch) is not None
         if arch is not None and not self.needs_newer_libdw:
-            # The CFI of a vDSO's trampolines is often empty, and Go's does not mark where a stack starts.
+            # The CFI of a vDSO's trampolines is often empty, and Go has a better table of its own.
             is_suspect = self.is_kernel_page or self.has_go
             self.native.planning = Planning.ALWAYS if is_suspect else Planning.DOUBTFUL
             if self.trusts_eh_frame:

@@ -11,7 +11,7 @@ from pydwfl.arch.compiled import compiled
 from pydwfl.arch.rule import Rule
 from pydwfl.native.unwind.sites import End, Planning, Site, SiteTable
 from pydwfl.unwind.modules import CodeModule, FileModule
-from pydwfl.unwind.steps import code, fallback, go, signal, wrong_cfi
+from pydwfl.unwind.steps import code, fallback, signal, wrong_cfi
 from pydwfl.unwind.steps.code_point import CodePoint
 
 if TYPE_CHECKING:
@@ -24,8 +24,10 @@ class FollowCfi:
 
 
 class Stop:
-    def __init__(self, end: int) -> None:
+    def __init__(self, end: int, is_switch: bool = False) -> None:
         self.end = end
+        self.is_switch = is_switch
+        """A walk that can read all of the memory may yet find the caller, on another stack."""
 
 
 Step: TypeAlias = Rule | FollowCfi | Stop
@@ -61,11 +63,12 @@ def _overriding_cfi(file: FileModule, point: CodePoint, row: "pd_cfi_row") -> St
     """The step from code that is recognised for what it is, whatever its CFI says."""
     if rule := signal.trampoline_rule(point, row.may_be_entry and not file.is_kernel_page):
         return rule
-    if code.is_outermost(point):
-        return Stop(End.COMPLETE)
-    if file.has_go and (end := go.end_at(point)) is not None:
-        return Stop(end)
-    return None
+    if file.has_go and (table := file.binary.go_table) and (function := table.function_at(point.address)):
+        from pydwfl.unwind.steps import go
+
+        step = go.step_from(point, table, function)
+        return step if isinstance(step, Rule) else Stop(*step)
+    return Stop(End.COMPLETE) if code.is_outermost(point) else None
 
 
 def _ends_fiber(sites: SiteTable, file: FileModule, point: CodePoint) -> bool:
@@ -101,7 +104,7 @@ def may_return_to(sites: SiteTable, module: CodeModule, pc: int) -> bool | None:
         code.follows_call(point)
         or signal.trampoline_rule(point) is not None
         or _ends_fiber(sites, file, point)
-        or (file.has_go and go.end_at(point) == End.COMPLETE)  # planted under each goroutine
+        or point.go_function_name == "runtime.goexit"  # planted under each goroutine
     )
 
 

@@ -147,6 +147,8 @@ class Walker:
                 self._plan_fallback(site, cpu)
             case Request.SEEK_FRAME:
                 self._seek_frame(site, cpu)
+            case Request.SWITCH_STACK:
+                self._switch_stack(site, cpu)
             case Request.STEP_BY_STACK:
                 self._step_by_stack(site, cpu, process, memory or StackCopy(*self.walk.stack_copy()))
             case Request.READ_OUTCOME:
@@ -230,8 +232,10 @@ class Walker:
         if plan.is_planted:
             self.sites.set_planted(site.number)
         match plan.step:
-            case Stop(end=end):
+            case Stop(end=end, is_switch=is_switch):
                 self.sites.set_end(site.number, end)
+                if is_switch:
+                    self.sites.set_switches_stack(site.number)
             case FollowCfi(row=row):
                 self.sites.set_rule(site.number, row.shared, row.in_debug_frame)
             case Rule() as rule:
@@ -267,6 +271,14 @@ class Walker:
 
         file, address = self._file_at(site)
         seek_frame(self.walk, file.code_point(address, site.is_activation), cpu)
+
+    def _switch_stack(self, site: Site, cpu: CompiledArch) -> None:
+        from pydwfl.unwind.steps.go import frame_rule
+        from pydwfl.unwind.steps.go_switch import caller_across
+
+        file, address = self._file_at(site)
+        caller = caller_across(self.walk, file.code_point(address, site.is_activation), cpu)
+        self.walk.switch_stack(caller, self._shared_rule(frame_rule(cpu.arch, 0), cpu))
 
     def _step_by_stack(self, site: Site, cpu: CompiledArch, process: WalkSpace, memory: Memory) -> None:
         from pydwfl.unwind.steps.unseen_code import rule_for_frame

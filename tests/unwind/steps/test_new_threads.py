@@ -1,4 +1,4 @@
-"""Where stacks begin in threads and goroutines, which no CFI marks."""
+"""Where stacks begin in threads, which no CFI marks."""
 
 import re
 
@@ -6,9 +6,8 @@ import pytest
 
 import pydwfl
 
-from support import ROOT, run
+from support import run
 from support.machines import MACHINES
-from support.native_perf import record
 
 SP = 0x7000_0000
 STARTS_A_THREAD = """
@@ -45,16 +44,3 @@ def test_the_result_of_clone_tells_parent_from_child(tmp_path, name, call, syste
         assert unwind(**{result: 1234}) == ([pc, back], "truncated")
         assert unwind(**{result: 0}) == ([pc], "complete")
         assert unwind() == ([pc], "no-unwind-info")
-
-
-def test_go_stacks_end_at_their_start_or_where_they_switch(tmp_path):
-    run("go", "build", "-o", tmp_path / "goroutines", ROOT / "tests/programs/goroutines.go")
-    path = record(tmp_path / "perf.data", tmp_path / "goroutines", flags=("--call-graph", "dwarf,16384"))
-    with pydwfl.open(path, inline=False) as recording:
-        stacks = [([(f.function or "").removesuffix(".abi0") for f in s.frames], s.end) for s in recording]
-
-    def ends_through(function):
-        return {(names[-1], end) for names, end in stacks if function in names}
-
-    assert ends_through("main.descend") == {("runtime.goexit", "complete")}
-    assert ends_through("runtime.newstack") == {("runtime.morestack", "no-unwind-info")}

@@ -74,6 +74,7 @@ AARCH64 = Arch(
     status_pc=32,
     signal_frames=(_SIGNAL_FRAME,),
     signs_return_addresses=True,
+    smallest_go_frame=16,
     stack_adjustments=_STACK_ADJUSTMENTS,
     perf_names=f"{name_run('x', 0, 29)} lr sp pc {'unknown ' * 13}vg",
     plt_alignment=4,

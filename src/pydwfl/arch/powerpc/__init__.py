@@ -90,6 +90,7 @@ PPC64LE = Arch(
     red_zone=288,
     saves_below_sp=True,
     has_back_chain=True,
+    smallest_go_frame=32,
     zero_return_is_outermost=True,
     stack_adjustments=_stack_adjustments("little"),
     perf_names=f"{name_run('r', 0, 31)} nip msr orig_r3 ctr link xer ccr softe trap dar dsisr sier mmcra "

@@ -1,13 +1,16 @@
 """Takes one sample after another of a process, redoing only what has changed."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pydwfl.live.process.maps import ProcessMap
 from pydwfl.live.process.procfs import ProcessFolder
+from pydwfl.live.process.scout import Scout
 from pydwfl.live.process.tracer import ThreadCopy, Tracer
 from pydwfl.live.process.watched import WatchedThread
 from pydwfl.live.target import TargetUnwinder, Thread, no_stack, thread_with
 from pydwfl.model import Stack
+from pydwfl.native.ptrace import TracedThread
 from pydwfl.unwind.space import AddressSpace
 
 if TYPE_CHECKING:
@@ -83,6 +86,9 @@ class Sampler:
         """A thread whose walk leaves the copy, being deep or on a signal stack, is copied again with more."""
         for _ in range(_MOST_TRIES):
             self._take(threads, reader)
+            for thread in threads:
+                if thread.is_at_switch:
+                    self._cross_switch(thread)
             missed = [(thread, address) for thread in threads if (address := thread.missed_address())]
             if missed:
                 self.map.refresh()
@@ -90,6 +96,25 @@ class Sampler:
             if not threads:
                 return
             reader = self.python_reader()
+
+    def _cross_switch(self, thread: WatchedThread) -> None:
+        """A walk of the running process finds the pages that lead on, and a second stop copies them.
+
+        If the thread has left the switch by then, the short stack stands: another would bias a profile.
+        """
+        first, short, space, old = thread.copy, thread.stack, self.map.space, thread.traced
+        if first is None or short is None:
+            return
+        first.last_miss = None  # a larger copy would not help
+        scout = Scout(first, partial(self._folder.read_memory, thread.tid))
+        if len(self._unwinder.unwind(space, first.registers, scout).pcs) <= len(short.pcs):
+            return
+        traced = TracedThread(thread.tid, old.own_tid, old.stack_bytes, (*old.extras, *scout.ranges()))
+        if copy := self._tracer.copy(self.map.arch, [traced], self.python_reader()).get(thread.tid):
+            stack, places = self._remember(self._unwinder.unwind(space, copy.registers, copy), copy.chain)
+            is_still_there = (short.pcs[-1], short.sps[-1]) in zip(stack.pcs, stack.sps, strict=True)
+            if is_still_there and self.map.confirms(places):
+                thread.copy, thread.stack, copy.last_miss = copy, stack, None
 
     def _take(self, threads: list[WatchedThread], reader: "Reader | None") -> None:
         """The mappings are read while the threads run, so only those there both before and after count."""
@@ -133,12 +158,14 @@ class Sampler:
         return relied_on
 
     def _walk(self, space: AddressSpace, thread: WatchedThread, copy: ThreadCopy | None) -> Stack:
+        thread.is_at_switch = False
         if copy is None:
             return no_stack()
         stack = self._unwinder.unwind(space, copy.registers, copy.pieces[0])
         if stack.end in ("truncated", "other-stack"):
-            return self._unwinder.unwind(space, copy.registers, copy)
-        if thread.traced.extras:
+            stack = self._unwinder.unwind(space, copy.registers, copy)
+            thread.is_at_switch = stack.end == "other-stack" and self._unwinder.walker.walk.ended_at_switch
+        elif thread.traced.extras:
             thread.drop_extras()
         return stack
 

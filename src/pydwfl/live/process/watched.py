@@ -24,6 +24,8 @@ class WatchedThread:
         self.copy: ThreadCopy | None = None
         self.stack: Stack | None = None
         """As of `copy`; None if the thread ended before it."""
+        self.is_at_switch = False
+        """`stack` ends where a runtime such as Go's has switched stacks."""
         self._stack_end = 0
         self._before_stop: tuple[int, list[bytes]] | None = None
         self._turns_at_rest = 0

@@ -39,6 +39,7 @@ typedef struct {
     bool is_plain;     /* the fields below say all that the row does; else only libdw can take the step */
     bool is_outermost; /* the return address is undefined */
     bool is_checked;   /* the return address must follow a call */
+    bool is_injected;  /* the caller was interrupted, but this frame is no trampoline */
     pd_value cfa, return_address;
     uint32_t cfa_addend; /* added to a CFA that is loaded */
     uint64_t same; /* slots that the row says are unchanged */

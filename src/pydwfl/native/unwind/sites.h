@@ -89,6 +89,7 @@ typedef struct {
     bool is_planned;
     bool in_debug_frame;
     bool follows_clone; /* a new thread runs this too: it has no caller, and clone gave it 0 */
+    bool switches_stack; /* only a runtime's own structures lead to its caller */
     uint8_t end; /* if it has no rule */
     uint8_t fallback;
     bool is_planted; /* a return address that was written, as a fiber's first, rather than left by a call */

@@ -123,6 +123,9 @@ class SiteTable:
         site = self.native.sites[number]
         site.shared, site.end, site.is_planned = ffi.NULL, end, True
 
+    def set_switches_stack(self, number: int) -> None:
+        self.native.sites[number].switches_stack = True
+
     def set_follows_clone(self, number: int, follows_clone: bool) -> None:
         self.native.sites[number].follows_clone = follows_clone
 

@@ -359,7 +359,7 @@ static bool mark_as_trampoline(pd_walk *walk)
 
 static int conclude_step(pd_walk *walk, const pd_rule *rule, step_facts facts)
 {
-    if (rule->via == PD_VIA_SIGNAL && !mark_as_trampoline(walk))
+    if (rule->via == PD_VIA_SIGNAL && !rule->is_injected && !mark_as_trampoline(walk))
         return PD_NO_MEMORY;
     int end = rule->is_outermost ? PD_COMPLETE : step_repair(walk, rule, facts);
     if (end == PD_COMPLETE || (end != STEP_IS_SOUND && rule->via == PD_VIA_SIGNAL))
@@ -431,6 +431,8 @@ static int step(pd_walk *walk)
         return plan(walk);
     if (site->is_planted)
         return mark_as_trampoline(walk) ? finish(walk, PD_COMPLETE) : PD_NO_MEMORY;
+    if (site->switches_stack)
+        return walk->memory.read_word ? PD_SWITCH_STACK : finish(walk, site->end);
     uint8_t result = walk->process.cpu->result;
     if (site->follows_clone && !(walk->registers.known & slot_bit(result)))
         return finish(walk, PD_NO_UNWIND_INFO);
@@ -480,6 +482,17 @@ void pd_walk_offer_step(pd_walk *walk, const pd_registers *caller, uint64_t unre
     }
     if (conclude_step(walk, rule, facts) != GO_ON)
         finish(walk, PD_BAD_FRAME);
+}
+
+void pd_walk_switch_stack(pd_walk *walk, const pd_registers *caller, const pd_shared_rule *shared)
+{
+    if (!caller || !caller->pc) {
+        finish(walk, caller ? PD_COMPLETE : walk->sites->sites[walk->site].end);
+        return;
+    }
+    walk->caller = *caller;
+    walk->rule = &shared->rule;
+    walk->phase = ENTER_CALLER;
 }
 
 void pd_walk_try_rule(pd_walk *walk, pd_shared_rule *shared, bool is_settled)

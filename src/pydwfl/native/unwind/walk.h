@@ -16,6 +16,7 @@ typedef enum {
     PD_SEEK_FRAME,      /* pass the CFA of `site` to pd_walk_assume_cfa, if it can be found */
     PD_READ_STACK_CODE, /* pass the rule for the code at `stack_code` to pd_walk_pass_trampoline */
     PD_READ_OUTCOME,    /* settle `outcome` and `size` of `site` */
+    PD_SWITCH_STACK,    /* pass the caller of `site` to pd_walk_switch_stack */
 } pd_request;
 
 /* How far a thread had run past a sample's PC when the rest of its state was taken. */
@@ -127,6 +128,10 @@ pd_request pd_walk_run(pd_walk *walk);
 
 /* Appends a frame without an SP. False when out of memory, or if `site` is PD_NO_SITE. */
 bool pd_walk_push(pd_walk *walk, uint32_t site, uint64_t pc, pd_via via);
+
+/* Goes on with `caller`, and the registers that the rule keeps. With null, the stack ends as its site says.
+ * A caller whose PC is zero makes it complete. */
+void pd_walk_switch_stack(pd_walk *walk, const pd_registers *caller, const pd_shared_rule *shared);
 
 /* Takes libdw's step. `caller` is null if it found none. `unreadable` is an address that it could not read, or 0. */
 void pd_walk_offer_step(pd_walk *walk, const pd_registers *caller, uint64_t unreadable);

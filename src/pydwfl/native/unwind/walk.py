@@ -34,6 +34,7 @@ class Request:
     STEP_BY_STACK: Final = lib.PD_STEP_BY_STACK
     SEEK_FRAME: Final = lib.PD_SEEK_FRAME
     READ_STACK_CODE: Final = lib.PD_READ_STACK_CODE
+    SWITCH_STACK: Final = lib.PD_SWITCH_STACK
     READ_OUTCOME: Final = lib.PD_READ_OUTCOME
 
 
@@ -112,6 +113,11 @@ class Walk:
             raise reader._exception
         return walk.end
 
+    @property
+    def ended_at_switch(self) -> bool:
+        """Whether only a runtime's own structures lead on from the latest stack's last frame."""
+        return self.native.depth > 0 and self.sites.native.sites[self.native.site].switches_stack
+
     def stack_pointers(self) -> list[int]:
         """The SP of each frame that `take_frames` would now give."""
         return ffi.unpack(self._frames.sps, self._frames.count) if self._frames.count else []
@@ -144,6 +150,10 @@ class Walk:
     def offer_step(self, caller: pd_registers | None, unreadable: int | None) -> None:
         """The caller that libdw found, if any, and an address that it could not read, if any."""
         lib.pd_walk_offer_step(self.native, caller or _NULL, unreadable or 0)
+
+    def switch_stack(self, caller: pd_registers | None, rule: pd_shared_rule) -> None:
+        """The caller on another stack, if it was found. The rule says which registers are kept."""
+        lib.pd_walk_switch_stack(self.native, caller or _NULL, rule)
 
     def try_rule(self, rule: pd_shared_rule | None, is_settled: bool) -> None:
         """None if there are no more to try. A settled answer holds for every later frame at the site."""

@@ -20,3 +20,10 @@ class CodePoint(NamedTuple):
     def address(self) -> int:
         """The address to look up: for a return address, the last byte of the call."""
         return self.pc - (not self.is_activation)
+
+    @property
+    def go_function_name(self) -> str | None:
+        """None unless this is Go code."""
+        table = self.binary.go_table
+        function = table.function_at(self.address) if table else None
+        return function.name if function else None

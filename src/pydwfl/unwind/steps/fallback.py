@@ -14,7 +14,7 @@ def plan_fallback(
     if not is_mapped:
         return Fallback.WILD_CALL, _rule_at_entry(arch)
     if not is_generated:
-        if point is None:
+        if point is None or point.go_function_name:  # Go's steps do not update the frame pointer
             return Fallback.NONE, None
         if code.file_code(point).outermost.is_jumped_to_from_entry(point.address):
             return Fallback.ROOT, None
