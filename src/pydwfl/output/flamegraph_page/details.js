@@ -9,6 +9,7 @@ const REASONS = new Map([
   ["[no-unwind-info]", "Nothing describes how to leave the outermost function shown."],
   ["[unmapped]", "The walk reached an address that no recorded mapping holds."],
   ["[bad-frame]", "The next step made no progress or no sense, so it was not taken."],
+  ["[skid]", "The registers of a precise event were taken too late to show the caller."],
   ["[max-stack]", "The depth limit was reached."],
 ]);
 const KIND_NAMES = {
