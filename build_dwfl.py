@@ -98,6 +98,8 @@ def _write_bindings(target: Path) -> None:
     includes = "".join(f'#include "{header.relative_to(NATIVE)}"\n' for header in exported_headers())
     ffi.set_source("pydwfl.native._core", includes, compiler_verbose=False)
     ffi.emit_c_code(str(target))
+    # cffi gives up the GIL at every call. Ours keep it, unless made through `native.without_gil`.
+    target.write_text(re.sub(r"Py_(BEGIN|END)_ALLOW_THREADS", "", target.read_text()))
 
 
 def _whole_program_flags(scratch: Path) -> list[str]:

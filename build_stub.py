@@ -67,7 +67,10 @@ _FFI = """\
 class FFI:
     NULL: Any
     errno: int
+    @overload
     def addressof(self, struct: _C, /) -> _C: ...
+    @overload
+    def addressof(self, library: Lib, function: str, /) -> Any: ...
     def buffer(self, pointer: CData, size: int = ..., /) -> Buffer: ...
     def def_extern(
         self,

@@ -11,7 +11,7 @@ from pydwfl.libdw import cfi_guard
 from pydwfl.libdw.attachment import Attachment, Callbacks
 from pydwfl.libdw.library import take_error
 from pydwfl.model import ByteOrder
-from pydwfl.native import ffi, lib
+from pydwfl.native import ffi, lib, without_gil
 
 if TYPE_CHECKING:
     from pydwfl.native._core import Dwarf, Dwarf_CFI, Dwfl, Dwfl_Module
@@ -44,7 +44,7 @@ class SessionModule:
         return table
 
     def dwarf(self) -> Dwarf:
-        return lib.dwfl_module_getdwarf(self.handle, ffi.new("Dwarf_Addr *"))
+        return without_gil(lib.dwfl_module_getdwarf)(self.handle, ffi.new("Dwarf_Addr *"))
 
 
 class Session:

@@ -6,6 +6,7 @@ types `ffi` and `lib`. Its classes, such as `pd_walk` and `Pointer`, exist only 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from pydwfl.errors import LibraryError
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from pydwfl.native._core import Struct
 
 _Result = TypeVar("_Result")
+_Function = TypeVar("_Function", bound=Callable[..., object])
 _UNSIGNED: dict[int, Literal["B", "H", "I", "Q"]] = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 lib.elf_version(lib.EV_CURRENT)
@@ -34,6 +36,15 @@ def enough_memory(result: _Result) -> _Result:
     if not result:
         raise MemoryError
     return result
+
+
+def without_gil(function: _Function) -> _Function:
+    """A function of `lib` that lets other threads run meanwhile, for a call that may be long or block.
+
+    Other calls keep the GIL: getting it back from a busy thread takes 5 ms, and most of them take far less.
+    """
+    pointer: _Function = ffi.addressof(lib, function.__name__)  # cffi calls any pointer without the GIL
+    return pointer
 
 
 def column(structs: Struct, count: int, field: str) -> list[int]:
@@ -50,4 +61,4 @@ def own_memory(address: int, size: int) -> bytes:
     return ffi.buffer(ffi.cast("char *", address), size)[:]
 
 
-__all__ = ["column", "enough_memory", "ffi", "lib", "own_memory"]
+__all__ = ["column", "enough_memory", "ffi", "lib", "own_memory", "without_gil"]

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, BinaryIO, Final, Protocol
 
-from pydwfl.native import ffi, lib
+from pydwfl.native import ffi, lib, without_gil
 from pydwfl.native.totals import Totals
 
 if TYPE_CHECKING:
@@ -116,12 +116,12 @@ class Renderer:
     def write_samples(self, batcher: pd_batcher, templates: Templates) -> None:
         """Writes the batcher's current rows."""
         tables = ffi.new("pd_templates *", {name: t._fields() for name, t in vars(templates).items()})
-        self._write(batcher.row_count, partial(lib.pd_render_rows, batcher, tables))
+        self._write(batcher.row_count, partial(without_gil(lib.pd_render_rows), batcher, tables))
 
     def write_folded(self, totals: Totals, contexts: Texts, frames: Texts) -> None:
         """Writes a line for each stack: its context's text, its frames' from the outermost, its period."""
         tables = ffi.new("pd_texts *", contexts._fields()), ffi.new("pd_texts *", frames._fields())
-        self._write(totals.native.count, partial(lib.pd_render_folded, totals.native, *tables))
+        self._write(totals.native.count, partial(without_gil(lib.pd_render_folded), totals.native, *tables))
 
     def _write(self, count: int, render: Callable[[int, pd_output], int]) -> None:
         done = 0

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from pydwfl.native import ffi, lib
+from pydwfl.native import ffi, lib, without_gil
 
 if TYPE_CHECKING:
     from pydwfl.native.cpython import Chain, Reader
@@ -69,7 +69,7 @@ def copy_threads(
 
     With `from_own_thread` the tracer is a thread of this process, and stops one thread at a time.
     """
-    run = lib.pd_trace_from_thread if from_own_thread else lib.pd_trace_from_process
+    run = without_gil(lib.pd_trace_from_thread if from_own_thread else lib.pd_trace_from_process)
     for group in [[thread] for thread in threads] if from_own_thread else [threads]:
         natives = ffi.new("pd_traced_thread *[]", [thread.native for thread in group])
         if error := run((natives, len(group), *layout, timeout, python.native if python else ffi.NULL)):

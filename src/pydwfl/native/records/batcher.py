@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
-from pydwfl.native import column, ffi, lib
+from pydwfl.native import column, ffi, lib, without_gil
 from pydwfl.native.records.contexts import ContextTable
 from pydwfl.native.records.queue import RecordQueue
 from pydwfl.native.totals import Timeline, Totals
@@ -48,7 +48,7 @@ class SampleLoop:
         native.deadline = NO_DEADLINE
         self.record, self.sample = native.record, native.sample
         """Views of the latest ones, which change as the loop runs."""
-        self.run = partial(lib.pd_batcher_run, native)
+        self.run = partial(without_gil(lib.pd_batcher_run), native)
         """Runs until Python must serve a `LoopRequest` or a request of the walk, and returns that."""
 
     def select(self, times: list[tuple[int, int]], cpus: list[tuple[int, int]]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
-from pydwfl.native import enough_memory, ffi, lib
+from pydwfl.native import enough_memory, ffi, lib, without_gil
 from pydwfl.native.records.buffer import Buffer
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Scan:
 
     def run(self, budget: int) -> int:
         """Queues the kernel's records, up to about `budget` bytes of them. Returns a `ScanStop`."""
-        return lib.pd_records_scan(self._queue.native, self._native, budget)
+        return without_gil(lib.pd_records_scan)(self._queue.native, self._native, budget)
 
     def peek(self, size: int) -> bytes:
         return self._buffer.read(self._native.position, size)

@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Final, Self, TypeAlias
 
 from pydwfl.model import decode_text
-from pydwfl.native import enough_memory, ffi, lib
+from pydwfl.native import enough_memory, ffi, lib, without_gil
 
 if TYPE_CHECKING:
     from pydwfl.native import _core
@@ -47,7 +47,7 @@ class Dwarf:
     @classmethod
     def from_descriptor(cls, fd: int, folder: str) -> Self | None:
         """Reads an open file, which may be closed afterwards. None if it has no DWARF."""
-        native = lib.dwarf_begin(fd, lib.DWARF_C_READ)
+        native = without_gil(lib.dwarf_begin)(fd, lib.DWARF_C_READ)
         if not native:
             return None
         lib.elf_cntl(lib.dwarf_getelf(native), lib.ELF_C_FDDONE)
@@ -75,7 +75,7 @@ class DwarfIndex:
         self._dwarf = dwarf
         self._inline = inline
         self._lines = lines
-        index = enough_memory(lib.pd_source_create(dwarf.native, dwarf.folder))
+        index = enough_memory(without_gil(lib.pd_source_create)(dwarf.native, dwarf.folder))
         self._index = ffi.gc(index, lib.pd_source_destroy)
         self._scopes = ffi.gc(enough_memory(lib.pd_scopes_create()), lib.pd_scopes_destroy)
 
@@ -85,7 +85,9 @@ class DwarfIndex:
         call_ids = ffi.new("uint32_t[]", count)
         rows = ffi.new("pd_source_line[]", count) if self._lines else ffi.NULL
         packed = ffi.from_buffer("uint64_t[]", array("Q", addresses))
-        lib.pd_source_find(self._index, packed, count, call_ids if self._inline else ffi.NULL, rows)
+        without_gil(lib.pd_source_find)(
+            self._index, packed, count, call_ids if self._inline else ffi.NULL, rows
+        )
         words = iter(ffi.unpack(ffi.cast("uintptr_t *", rows), 3 * count)) if self._lines else repeat(0)
         return list(zip(ffi.unpack(call_ids, count), words, words, words, strict=False))
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydwfl.model import ByteOrder, decode_text
-from pydwfl.native import enough_memory, ffi, lib
+from pydwfl.native import enough_memory, ffi, lib, without_gil
 
 if TYPE_CHECKING:
     from pydwfl.native._core import Array, pd_symbol_file
@@ -73,7 +73,7 @@ class SortedSymbols:
             (_area(entries), _area(names), _area(versions), exports_only)
             for entries, names, versions, exports_only in tables
         ]
-        self._index = ffi.gc(enough_memory(lib.pd_symbols_create(file)), lib.pd_symbols_destroy)
+        self._index = ffi.gc(enough_memory(without_gil(lib.pd_symbols_create)(file)), lib.pd_symbols_destroy)
 
     def find(self, addresses: Sequence[int]) -> list[int]:
         """For each address, the id of the symbol that covers it, or 0."""

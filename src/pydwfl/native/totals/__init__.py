@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from pydwfl.native import column, enough_memory, ffi, lib
+from pydwfl.native import column, enough_memory, ffi, lib, without_gil
 
 _NO_START = (1 << 64) - 1
 
@@ -38,7 +38,9 @@ class Totals:
             ffi.NULL if table is None else ffi.from_buffer("uint32_t[]", table)
             for table in (array("I", contexts), starts, numbers, stacks)
         ]
-        enough_memory(lib.pd_totals_merge(self.native, other.native, ffi.new("pd_renumbering *", tables)))
+        enough_memory(
+            without_gil(lib.pd_totals_merge)(self.native, other.native, ffi.new("pd_renumbering *", tables))
+        )
         return stacks
 
     def copy(self) -> "Totals":
@@ -48,7 +50,7 @@ class Totals:
 
     def sort(self) -> None:
         """Orders the stacks by context, then by frames from the outermost. None may be added afterwards."""
-        lib.pd_totals_sort(self.native)
+        without_gil(lib.pd_totals_sort)(self.native)
 
     def contexts(self) -> list[int]:
         """The context numbers in use, in order of first appearance."""
