@@ -245,8 +245,8 @@ def _advice_on_ends(
         )
     if count := _stacks_cut_in_generated_code(walker):
         advice.append(
-            f"{count} of the stacks ended in code generated at run time: only a jitdump says how to unwind "
-            "that, or CPython's perf map. If the JIT keeps frame pointers, record with --call-graph fp."
+            f"{count} of the stacks ended in code generated at run time: have the JIT keep frame pointers "
+            "(java -XX:+PreserveFramePointer) or write a jitdump; CPython needs only its perf map."
         )
     if "skid" in ends:
         advice.append(
