@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import DEFAULT_BUFFER_SIZE, BufferedReader, RawIOBase
+from types import ModuleType
 from typing import IO, TYPE_CHECKING, Protocol
 
 from pydwfl.errors import InputError
@@ -85,11 +86,16 @@ def _codec(compressor: str) -> tuple[Callable[[], _Decompressor], type[Exception
         import bz2
 
         return bz2.BZ2Decompressor, OSError
+    return zstd_module().ZstdDecompressor, zstd_module().ZstdError
+
+
+def zstd_module() -> ModuleType:
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
         from backports import zstd
-    return zstd.ZstdDecompressor, zstd.ZstdError
+    module: ModuleType = zstd
+    return module
 
 
 class Unpacker:

@@ -78,6 +78,12 @@ class HostFiles:
         """Why the file that was found cannot be the one that was mapped."""
         assert lookup.binary
         path, elf, source = request.path, lookup.binary.elf, lookup.source
+        if bundle := self._finder.search_path.bundle:  # its maker knew more than this host can
+            refusal, is_hosts = bundle.refusals.get(request.key), source and source.file == (HOST, path)
+            if refusal == _OTHER_FILE if request.build_id else refusal and is_hosts:
+                return refusal
+            if request.key in bundle.files:
+                return None
         if self._is_other_file_at_path(request, elf):
             return _OTHER_FILE
         if request.build_id or not source or not source.version or lookup.by_name:

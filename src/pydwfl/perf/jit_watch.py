@@ -3,6 +3,7 @@
 import os
 from copy import copy
 
+from pydwfl.binaries.files.trees import TreeFile
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.native.records.batcher import NO_DEADLINE, SampleLoop
@@ -58,20 +59,21 @@ class JitWatch:
         self._loop = loop
         self._walker = walker
         folder = os.path.dirname(os.path.abspath(stream.name)) if os.path.exists(stream.name) else None
-        self._search_path = JitSearchPath(walker.finder.search_path.root, folder)
+        files = walker.finder.search_path
+        self.search_path = JitSearchPath(files.root, TreeFile(files.bundle.tree, "") if files.bundle else folder)
         self._processes: dict[JitFunctions, None] = {}
         self._of_released = _Findings()
         self._due: dict[JitFunctions, int] = {}
 
     def functions_of(self, pid: int, parent: JitFunctions | None = None) -> JitFunctions:
-        functions = JitFunctions(pid, self._search_path, parent, self)
+        functions = JitFunctions(pid, self.search_path, parent, self)
         self._processes[functions] = None
         return functions
 
     def release(self, functions: JitFunctions) -> None:
         """For when their process is gone. Its children may still hold them, and run them."""
         self._walker.retire_generated_code(functions)
-        self._search_path.release_map(functions.files[0])
+        self.search_path.release_map(functions.files[0])
         self._of_released.add(functions)
         del self._processes[functions]
 

@@ -1,13 +1,14 @@
 """`Recording`: the unwound samples of a perf.data."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import BinaryIO, NamedTuple, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self, TypeAlias, Unpack
 
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.kernel.symbols import KernelSymbols
 from pydwfl.binaries.symbols.namer import Namer
-from pydwfl.errors import UsageError, optional_path
+from pydwfl.errors import InputError, UsageError, optional_path
 from pydwfl.locks import Lock
 from pydwfl.model import Sample
 from pydwfl.native.records.batcher import thread_and_end
@@ -21,6 +22,9 @@ from pydwfl.perf.summary import FileUse, Summary, summarise, unreached_files
 from pydwfl.profile import Context, Profile
 from pydwfl.unwind.unwinder import UnwinderOptions
 from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker
+
+if TYPE_CHECKING:
+    from pydwfl.binaries.files.bundle import Bundle
 
 Input: TypeAlias = Path | BinaryIO
 
@@ -223,10 +227,11 @@ class Opener:
         self._kallsyms, self._vmlinux = optional_path("kallsyms", kallsyms), optional_path("vmlinux", vmlinux)
         self._max_stack, self._cache = max_stack, cache
 
-    def open(self, source: Input) -> Recording:
+    def open(self, source: Input, *, keeps_bytes: bool = False) -> Recording:
         self._finder.forget_lookups()
-        stream = RecordStream(source)
+        stream, bundle = _open_stream(source, keeps_bytes)
         try:
+            self._use_bundle(stream, bundle)
             namer = self._namers[not self._like_perf or stream.is_by_perf_since(*_PARAMETERS_SINCE)]
             host = HostFiles(stream, self._finder)
             kernel = KernelSymbols(
@@ -246,6 +251,30 @@ class Opener:
         except BaseException:
             stream.close()
             raise
+
+    def _use_bundle(self, stream: RecordStream, bundle: "Bundle | None") -> None:
+        """Either the recording came in one, or --buildid-dir may be its own, packed or not."""
+        search_path = self._finder.search_path
+        if bundle is None and search_path.given_cache:
+            from pydwfl.binaries.files.bundle import Bundle
+
+            given = Bundle(search_path.given_cache)
+            bundle = given if given.fingerprint and given.fingerprint == stream.fingerprint else None
+        search_path.use_bundle(bundle)
+        if bundle and bundle.vdso_build_id:
+            stream.build_ids.setdefault("[vdso]", bundle.vdso_build_id)
+
+
+def _open_stream(source: Input, keeps_bytes: bool) -> "tuple[RecordStream, Bundle | None]":
+    try:
+        return RecordStream(source, keeps_bytes=keeps_bytes), None
+    except InputError:
+        if isinstance(source, str | bytes | os.PathLike) and source != "-":
+            from pydwfl.perf.bundled import open_bundled
+
+            if bundled := open_bundled(os.fsdecode(source)):
+                return bundled
+        raise
 
 
 def open(source: Input = "perf.data", **options: Unpack[Options]) -> Recording:

@@ -23,7 +23,7 @@ from pydwfl.binaries.files.lookup import (
 )
 from pydwfl.binaries.files.open_files import OpenFiles
 from pydwfl.binaries.files.search_path import Attempt, Candidates, Path, SearchPath
-from pydwfl.binaries.files.trees import HOST, TreeFile
+from pydwfl.binaries.files.trees import HOST, Tree, TreeFile
 from pydwfl.binaries.files.vdso import own_vdso
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.elf.file import Elf, FileProblem
@@ -98,12 +98,12 @@ class Finder:
         self.files.forget_build_ids()
         self._refresh_searches()
 
-    def open_file(self, path: str) -> Binary:
+    def open_file(self, path: str, tree: Tree = HOST) -> Binary:
         """A file that the user named."""
-        elf = Elf.open(path)
+        elf = tree.open_elf(path)
         if problem := oversized(elf):
             raise FileProblem(path, problem)
-        return self.files.open(elf, FileOrigin(TreeFile(HOST, path)))
+        return self.files.open(elf, FileOrigin(TreeFile(tree, path)))
 
     def find_symbol_file(self, build_id: str, paths: Iterable[str]) -> Binary | None:
         """A file with that build id and a symbol table, with or without its code."""
@@ -180,6 +180,11 @@ class Finder:
             found := checker.check(path, lambda: Found(Elf.from_bytes(image, path)), is_whole=False)
         ):
             return found
+        if bundle := self.search_path.bundle:
+            for checker.member in dict.fromkeys(["", path.partition(IN_ZIP)[2]]):
+                if found := checker.first(bundle.files.get(request.key, ())):
+                    return found
+            checker.member = ""
         if self._follows_changes:
             self._refresh_searches()
         found = self._by_path(checker, path, build_id)

@@ -32,6 +32,11 @@ class FileRequest(NamedTuple):
     version: FileVersion | None = None
     """That of this host's file at the path, when it was mapped."""
 
+    @property
+    def key(self) -> tuple[str, str | None, int, int]:
+        """What a recording says of the file."""
+        return self.path, self.build_id, self.inode, self.generation
+
     def misfit(self, elf: Elf, mapping: MappedRange | None, file_start: int = 0) -> str | None:
         # A tool that gives neither an id nor an inode has often rounded the mapping's end up too.
         return misfit(elf, mapping, file_start, has_exact_end=bool(self.build_id or self.inode))

@@ -25,6 +25,7 @@ class OpenFiles:
         self._related: defaultdict[Binary, list[Binary]] = defaultdict(list)
         self._failed_searches: defaultdict[Binary, list[Callable[[], object]]] = defaultdict(list)
         self._outdated: set[Binary] = set()
+        self.origins: dict[Binary, FileOrigin] = {}
 
     def open(self, elf: Elf, origin: FileOrigin) -> Binary:
         key: Hashable
@@ -38,6 +39,7 @@ class OpenFiles:
                 partial(self._open_related, find_debug_file, origin),
                 partial(self._open_related, find_dwz_file, origin),
             )
+            self.origins[self._by_file[key]] = origin
         return self._by_file[key]
 
     def share(self, elf: Elf, origin: FileOrigin) -> Binary:

@@ -12,6 +12,7 @@ from pydwfl.errors import InputError, checked_paths, optional_path
 from pydwfl.tables import cached_property
 
 if TYPE_CHECKING:
+    from pydwfl.binaries.files.bundle import Bundle
     from pydwfl.binaries.files.debuginfod import Debuginfod, Kind
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -56,6 +57,13 @@ class SearchPath:
         archives = [tree for tree in (cache, self.root) if tree and not isinstance(tree, Folder)]
         self._indexes = [*self.searches, *map(SearchIndex, archives)]
         self._caches += [TreeFile(index.tree, "") for index in self._indexes if index.tree is not cache]
+        self.given_cache = cache
+        self.bundle: Bundle | None = None
+        self._bundle_index: list[SearchIndex] = []
+
+    def use_bundle(self, bundle: "Bundle | None") -> None:
+        """That of the recording being read. Its files come first."""
+        self.bundle, self._bundle_index = bundle, [SearchIndex(bundle.tree)] if bundle else []
 
     def at(self, path: str, *, has_build_id: bool = True) -> list[TreeFile]:
         """A path of the recorded machine. It is tried on this host too if a build id can confirm it."""
@@ -65,7 +73,7 @@ class SearchPath:
 
     def cached(self, build_id: str, kind: str) -> Iterator[TreeFile]:
         """In perf's build-id caches. `kind` is "elf", "vdso", "debug" or "kallsyms"."""
-        for cache in self._caches:
+        for cache in (*(TreeFile(index.tree, "") for index in self._bundle_index), *self._caches):
             for spelling in _spellings(build_id):
                 entry = cache.below(_build_id_path(spelling))
                 yield entry.below(kind)
@@ -78,7 +86,7 @@ class SearchPath:
             yield from self.at(f"{SYSTEM_DEBUG}/{_build_id_path(spelling)}.debug")
 
     def searched(self, build_id: str, likely_name: str) -> Candidates:
-        for index in self._indexes:
+        for index in (*self._bundle_index, *self._indexes):
             yield from index.with_build_id(build_id, likely_name)
             yield Attempt(index.tree.place(""), None)
 

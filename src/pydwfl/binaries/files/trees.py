@@ -35,6 +35,10 @@ class Tree(ABC):
     def _link_target(self, path: str) -> str | None:
         """The target of a symbolic link; None for any other file."""
 
+    @abstractmethod
+    def names_in(self, folder: str) -> list[str]:
+        """Empty if the folder cannot be listed."""
+
     def version(self, path: str) -> FileVersion | None:
         """None if there is no such file, or if the tree cannot change."""
         return None
@@ -92,6 +96,12 @@ class Folder(Tree):
                 continue
             pending += (f"{folder}/{name}" for name, is_folder in listing if is_folder)
             yield from (f"{folder}/{name}" for name, is_folder in listing if not is_folder)
+
+    def names_in(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self.host_path(folder) + "/")
+        except (FileProblem, OSError):
+            return []
 
     def has_other_paths(self) -> bool:
         return any(version_at(folder) != version for folder, version in self._listed.items())

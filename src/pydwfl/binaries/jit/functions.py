@@ -67,6 +67,12 @@ class JitFunctions:
             self.files.append(Jitdump(path, self._search_path.of(path)))
 
     def at(self, address: int) -> JitFunction | None:
+        function, used = self._own_or_other(address), self._search_path.used
+        if function and used is not None:
+            used.add(function.source)
+        return function
+
+    def _own_or_other(self, address: int) -> JitFunction | None:
         """A forked child also runs, and returns into, what its parent had generated."""
         process: JitFunctions | None = self
         while process is not None:

@@ -3,9 +3,8 @@
 import os
 import re
 from collections import defaultdict
-from contextlib import suppress
 
-from pydwfl.binaries.files.trees import HOST, Folder, Tree, TreeFile
+from pydwfl.binaries.files.trees import HOST, Tree, TreeFile
 from pydwfl.binaries.jit.formats import PYTHON_PREFIX, JitFile, JitFunction, PerfMap
 from pydwfl.errors import InputError
 from pydwfl.tables import cached_property
@@ -17,14 +16,16 @@ _LONGEST_LINE_START = 64
 class JitSearchPath:
     """`root` stands for the machine's root folder, and `beside` is a folder that they may be copied to."""
 
-    def __init__(self, root: Tree, beside: str | None = None) -> None:
+    def __init__(self, root: Tree, beside: str | TreeFile | None = None) -> None:
         self._root = root
-        self._beside = beside
+        self._beside = TreeFile(HOST, beside) if isinstance(beside, str) else beside
+        self.used: set[str] | None = None
+        """If a set, it collects the paths of the files that have named an address."""
         self._claimed: set[str] = set()
 
     def of(self, path: str) -> list[TreeFile]:
         """What the user has copied comes before a file of this host's that only happens to share the name."""
-        beside = [TreeFile(HOST, os.path.join(self._beside, os.path.basename(path)))] if self._beside else []
+        beside = [self._beside.below(os.path.basename(path))] if self._beside else []
         recorded = TreeFile(self._root, path)
         return list(dict.fromkeys([*beside, recorded] if self._root is HOST else [recorded, *beside]))
 
@@ -64,11 +65,8 @@ class JitSearchPath:
         return pages
 
     def _map_paths(self) -> set[str]:
-        names: list[str] = []
-        with suppress(InputError, OSError):
-            names += os.listdir(self._root.host_path("/tmp")) if isinstance(self._root, Folder) else ()
-        with suppress(OSError):
-            names += os.listdir(self._beside) if self._beside else ()
+        names = self._root.names_in("/tmp")
+        names += self._beside.tree.names_in(self._beside.path) if self._beside else ()
         return {f"/tmp/{name}" for name in names if re.fullmatch(r"perf-\d+\.map", name)}
 
 

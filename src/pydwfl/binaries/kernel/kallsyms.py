@@ -38,6 +38,10 @@ class Kallsyms:
             )
 
     @property
+    def text(self) -> bytes:
+        return self._text
+
+    @property
     def last_address(self) -> int:
         return self._addresses[-1]
 

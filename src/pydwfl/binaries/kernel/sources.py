@@ -7,7 +7,7 @@ from io import BufferedReader
 from typing import NamedTuple
 
 from pydwfl.binaries.files.finder import Finder, Path
-from pydwfl.binaries.files.trees import HOST
+from pydwfl.binaries.files.trees import HOST, TreeFile
 from pydwfl.binaries.kernel import running
 from pydwfl.binaries.kernel.kallsyms import PAGE_SIZE, Kallsyms
 from pydwfl.binaries.kernel.module import ModuleFile
@@ -83,6 +83,12 @@ class KernelSources:
             for open_file, path in ((_open_file_or_pipe, kallsyms), (HOST.open, recorded_kallsyms))
             if path is not None
         ]
+        if bundle := finder.search_path.bundle:
+            self._copies += [self._once(partial(self._bundled, *one), self.obstacles) for one in bundle.kallsyms]
+            if vmlinux is None and bundle.vmlinux:
+                self._given_vmlinux = finder.open_file(bundle.vmlinux.path, bundle.tree)
+        self.module_binaries: dict[Binary, str] = {}
+        """The modules' files that were found, with their recorded paths."""
         self._module_files: dict[str, ModuleFile | None] = {}
         self._cached = self._once(self._from_cache, self.obstacles)
         self._running_image = self._once(partial(self._running, with_modules=False), self.obstacles)
@@ -113,6 +119,7 @@ class KernelSources:
         if build_id not in self._module_files:
             binary = self._finder.find_symbol_file(build_id, [path] if path.startswith("/") else [])
             self._module_files[build_id] = ModuleFile(binary.elf) if binary else None
+            self.module_binaries |= {binary: path} if binary else {}
         return self._module_files[build_id]
 
     @staticmethod
@@ -134,6 +141,11 @@ class KernelSources:
         self._check_layout(kallsyms.name, kallsyms.address_of)
         slide = self._slide(kallsyms.name, kallsyms.address_of)
         return MatchedKallsyms(kallsyms, slide, same_boot=slide == 0)
+
+    def _bundled(self, file: TreeFile, same_boot: bool) -> MatchedKallsyms:
+        """It was checked when the bundle was made."""
+        kallsyms = _read_kallsyms(file.open, file.place)
+        return MatchedKallsyms(kallsyms, self._slide(kallsyms.name, kallsyms.address_of), same_boot)
 
     def _from_cache(self) -> MatchedKallsyms | None:
         # The cache keeps the list of whichever boot came first, so it is useless without the anchor.

@@ -114,6 +114,10 @@ class KernelSymbols:
         return region.start, region.end
 
     @property
+    def sources(self) -> KernelSources:
+        return self._sources
+
+    @property
     def vmlinux(self) -> Binary | None:
         vmlinux = self._sources.given_vmlinux or self._sources.found_vmlinux
         return vmlinux.binary if vmlinux else None

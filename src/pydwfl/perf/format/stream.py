@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from sys import byteorder as host_byte_order
@@ -37,8 +37,14 @@ class RecordStream:
     In the pipe format `events`, their names and `build_ids` may grow or change as the stream advances.
     """
 
-    def __init__(self, source: InputName) -> None:
-        self.name = name_of(source)
+    def __init__(
+        self, source: InputName, *, name: str = "", parts: Sequence[str] = (), keeps_bytes: bool = False
+    ) -> None:
+        """With `keeps_bytes`, `main_file` holds even a pipe's, and so reading starts only at its end."""
+        self.name = name or name_of(source)
+        self.parts = list(parts)
+        """The paths of the data.N files of `perf record --threads`."""
+        self._keeps_bytes = keeps_bytes
         self._is_closed = False
         self._resources = ExitStack()
         self._buffers = Buffers()
@@ -79,6 +85,17 @@ class RecordStream:
         self._is_closed = True
         self._resources.close()
 
+    def close_with(self, resources: ExitStack) -> None:
+        self._resources.enter_context(resources)
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells this recording from others: the kernel numbers each event anew."""
+        from hashlib import sha256
+
+        facts = self.hostname, self.command_line, self.sample_times, [list(event.ids) for event in self.events]
+        return sha256(ascii(facts).encode()).hexdigest()
+
     @property
     def position(self) -> int:
         """How many of `size` bytes have been read."""
@@ -99,9 +116,9 @@ class RecordStream:
     def form(self) -> str:
         """How the recording was written, such as "pipe, zstd"."""
         traits = {
-            "directory": self._directory is not None,
+            "directory": self._directory is not None or bool(self.parts),
             "pipe": self._is_pipe_format,
-            "file": self._directory is None and not self._is_pipe_format,
+            "file": not (self._directory or self.parts or self._is_pipe_format),
             "zstd": self._results.packed_bytes > 0 or metadata.COMPRESSION in self.features,
             "simpleperf": self._is_from_simpleperf,
         }
@@ -180,8 +197,11 @@ class RecordStream:
         self._input = InputFile(source, self._resources)
         self._directory = self._input.directory
         self.byte_order, self._is_pipe_format = identify(self._input.start)
-        self._is_mapped = self._input.is_mappable or not self._is_pipe_format
-        file = self._buffers.map_file(self._input.as_file()) if self._is_mapped else None
+        self._is_mapped = self._input.is_mappable or not self._is_pipe_format or self._keeps_bytes
+        file = None
+        if self._is_mapped:
+            self.main_file = self._input.as_file()
+            file = self._buffers.map_file(self.main_file)
         self.size: int | None = file.size if file else self._input.size
         header = FileHeader(file, self.byte_order) if file and not self._is_pipe_format else None
         self._is_from_simpleperf = header is not None and header.is_from_simpleperf
@@ -208,7 +228,7 @@ class RecordStream:
         header.read_events(self._metadata)
         unreadable = header.read_features(self._metadata)
         self._damage.note_header(header, file.size, unreadable)
-        paths = self._find_data_files()
+        paths = self.parts = self.parts or self._find_data_files()
         self.queue.progress.ignores_rounds = bool(paths)
         self.size = file.size + sum(map(os.path.getsize, paths))
 
