@@ -22,6 +22,7 @@ _COMMANDS = {
     "unwind": "print or add up the stacks of perf.data files",
     "report": "say which functions are hot, who calls them, and what has changed",
     "info": "say what a recording holds, which files it needs, and why its stacks end",
+    "archive": "pack a recording with all that its stacks need, to read it on another machine",
     "script": "run a Python script written for `perf script -s`",
     "stack": "print every thread's stack, of a running process or from a core file",
     "record": "sample a command or a running process, with its Python frames; needs no perf",

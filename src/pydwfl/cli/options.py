@@ -6,7 +6,8 @@ from typing import Any
 
 from pydwfl.unwind.walker import DEFAULT_MAX_STACK
 
-_UNWINDER_KEYWORDS = ("symfs", "buildid_dir", "search", "inline", "lines", "demangle", "max_stack", "cache")
+_FILE_KEYWORDS = ("symfs", "buildid_dir", "search")
+_UNWINDER_KEYWORDS = ("inline", "lines", "demangle", "max_stack", "cache")
 _RECORDING_KEYWORDS = ("kallsyms", "vmlinux", "pid", "tid", "comm", "event", "time", "cpu", "off_cpu")
 
 
@@ -16,13 +17,16 @@ def add_summary_flags(parser: argparse.ArgumentParser) -> None:
     add("-q", "--quiet", action="store_true", help="no progress bar and no closing summary")
 
 
-def add_unwinder_flags(parser: argparse.ArgumentParser) -> None:
+def add_file_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("finding files").add_argument
     add("--symfs", metavar="DIR", help="the recorded machine's root folder, or a copy of its files")
     add("--buildid-dir", metavar="DIR", help="perf's build-id cache or a `perf archive` (default ~/.debug)")
     add("--search", metavar="DIR", action="append", default=[], help="a tree to look through (repeatable)")
     add("--no-debuginfod", dest="debuginfod", action="store_false", help="ignore DEBUGINFOD_URLS")
 
+
+def add_unwinder_flags(parser: argparse.ArgumentParser) -> None:
+    add_file_flags(parser)
     add = parser.add_argument_group("frames").add_argument
     add("--inline", action=argparse.BooleanOptionalAction, default=True, help="show inlined functions")
     add("--lines", action="store_true", help="add source files and lines")
@@ -35,12 +39,15 @@ def add_unwinder_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_recording_flags(parser: argparse.ArgumentParser) -> None:
-    add_unwinder_flags(parser)
+def add_kernel_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("kernel names").add_argument
     add("--kallsyms", metavar="FILE", help="a copy of the recorded machine's /proc/kallsyms")
     add("--vmlinux", metavar="FILE", help="the recorded kernel")
 
+
+def add_recording_flags(parser: argparse.ArgumentParser) -> None:
+    add_unwinder_flags(parser)
+    add_kernel_flags(parser)
     add = parser.add_argument_group("selecting samples (lists are separated by commas)").add_argument
     add("--pid", metavar="IDS", help="only these processes")
     add("--tid", metavar="IDS", help="only these threads")
@@ -55,10 +62,14 @@ def add_recording_flags(parser: argparse.ArgumentParser) -> None:
     add("--off-cpu", action="store_true", help='add the event "off-cpu": nanoseconds spent switched out')
 
 
+def file_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    keywords = {name: getattr(arguments, name) for name in _FILE_KEYWORDS}
+    return keywords | {"debuginfod": arguments.debuginfod and bool(os.environ.get("DEBUGINFOD_URLS"))}
+
+
 def unwinder_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     """For `Unwinder`, `attach` and `open_core`."""
-    keywords = {name: getattr(arguments, name) for name in _UNWINDER_KEYWORDS}
-    return keywords | {"debuginfod": arguments.debuginfod and bool(os.environ.get("DEBUGINFOD_URLS"))}
+    return file_keywords(arguments) | {name: getattr(arguments, name) for name in _UNWINDER_KEYWORDS}
 
 
 def recording_keywords(arguments: argparse.Namespace) -> dict[str, Any]:

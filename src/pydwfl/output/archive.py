@@ -40,7 +40,8 @@ _COPY_SIZE = 1 << 20
 def write_archive(recording: Recording, out: BinaryIO, suffix: str) -> list[str]:
     """Reads the recording, which must keep its bytes. Gives the places of the files that were packed."""
     system = recording.batcher.system
-    system.jit.search_path.used = used_jit_files = set()
+    used_jit_files = system.jit.search_path.used = set[str]()
+    fingerprint = recording.stream.fingerprint  # as a reader sees it, before any sample
     recording.profile()
     mode: Any = _TAR_MODES.get(suffix)
     with (
@@ -48,6 +49,7 @@ def write_archive(recording: Recording, out: BinaryIO, suffix: str) -> list[str]
         tarfile.open(fileobj=packed, mode=mode or "w|", format=tarfile.GNU_FORMAT, bufsize=_COPY_SIZE) as tar,
     ):
         packer = _Packer(tar, recording.batcher.walker.finder)
+        packer.manifest["recording"] = fingerprint
         packer.add_recording(recording)
         packer.add_modules(recording)
         packer.add_kernel(recording)
@@ -76,7 +78,6 @@ class _Packer:
 
     def add_recording(self, recording: Recording) -> None:
         stream = recording.stream
-        self.manifest["recording"] = stream.fingerprint
         self.add(f"{RECORDING}/data" if stream.parts else RECORDING, stream.main_file, mode=0o600)
         for number, path in enumerate(stream.parts):
             with HOST.open(path) as part:

@@ -60,7 +60,9 @@ class JitWatch:
         self._walker = walker
         folder = os.path.dirname(os.path.abspath(stream.name)) if os.path.exists(stream.name) else None
         files = walker.finder.search_path
-        self.search_path = JitSearchPath(files.root, TreeFile(files.bundle.tree, "") if files.bundle else folder)
+        self.search_path = JitSearchPath(
+            files.root, TreeFile(files.bundle.tree, "") if files.bundle else folder
+        )
         self._processes: dict[JitFunctions, None] = {}
         self._of_released = _Findings()
         self._due: dict[JitFunctions, int] = {}

@@ -220,7 +220,9 @@ class Opener:
         off_cpu: bool = False,
     ) -> None:
         self._selection = Selection(pid, tid, comm, event, time, cpu, off_cpu)
-        self._finder = Finder(symfs=symfs, buildid_dir=buildid_dir, search=search, debuginfod=debuginfod)
+        self._finder = Finder(
+            symfs=symfs, buildid_dir=buildid_dir, search=search, debuginfod=debuginfod, needs_cache=False
+        )
         self._like_perf, self._timeline, self._by_thread = like_perf, timeline, by_thread
         namer = partial(Namer, demangle=demangle, inline=inline, lines=lines, by_function=by_function)
         self._namers = {shown: namer(parameters=shown, like_perf=like_perf) for shown in (False, True)}

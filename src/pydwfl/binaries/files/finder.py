@@ -52,8 +52,9 @@ class Finder:
         search: Iterable[Path] = (),
         debuginfod: bool = False,
         follows_changes: bool = False,
+        needs_cache: bool = True,
     ) -> None:
-        self.search_path = SearchPath(symfs, buildid_dir, search, debuginfod)
+        self.search_path = SearchPath(symfs, buildid_dir, search, debuginfod, needs_cache)
         self.files = OpenFiles(self.search_path)
         self.retries = Budget(share=0.01, burst=0.02)
         """For seeking again what was not there."""

@@ -33,7 +33,12 @@ Candidates: TypeAlias = Iterator[TreeFile | Attempt]
 
 class SearchPath:
     def __init__(
-        self, symfs: Path | None, buildid_dir: Path | None, search: Iterable[Path], debuginfod: bool
+        self,
+        symfs: Path | None,
+        buildid_dir: Path | None,
+        search: Iterable[Path],
+        debuginfod: bool,
+        needs_cache: bool,
     ) -> None:
         symfs, buildid_dir = optional_path("symfs", symfs), optional_path("buildid_dir", buildid_dir)
         self.root = _open_tree("--symfs", symfs) if symfs else HOST
@@ -43,9 +48,13 @@ class SearchPath:
         self.searches = [SearchIndex(_open_tree("--search", path)) for path in paths]
         self.uses_debuginfod = debuginfod
         self.notes: dict[str, None] = {}
-        """What went wrong with debuginfod, each once. Nothing else would explain a missing debug file."""
+        """What went wrong with the cache or debuginfod. Nothing else would explain a missing debug file."""
 
-        cache = _open_tree("--buildid-dir", buildid_dir) if buildid_dir else None
+        cache = None
+        if buildid_dir and (needs_cache or not _is_absent(buildid_dir)):
+            cache = _open_tree("--buildid-dir", buildid_dir)
+        elif buildid_dir:  # as perf has it: a cache that nothing has filled yet
+            self.notes[f"--buildid-dir {buildid_dir} does not exist, so no cache was used."] = None
         if cache is None or isinstance(cache, Folder):
             # Only a build id leads into it, so its links may point anywhere.
             folder = os.path.realpath(buildid_dir) if buildid_dir else os.path.expanduser("~/.debug")
@@ -129,6 +138,10 @@ def _build_id_path(build_id: str) -> str:
 
 def _is_live_root(folder: str) -> bool:
     return folder == "/" or folder.startswith("/proc/")
+
+
+def _is_absent(path: str) -> bool:
+    return "\0" not in path and not os.path.lexists(path)
 
 
 def _open_tree(option: str, path: str) -> Tree:

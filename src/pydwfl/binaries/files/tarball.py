@@ -54,7 +54,9 @@ class Archive(Tree):
     def names_in(self, folder: str) -> list[str]:
         with suppress(FileProblem):
             folder = self.resolve(folder)
-        return [name for parent, _, name in (path.rpartition("/") for path in self.paths()) if parent == folder]
+        return [
+            name for parent, _, name in (path.rpartition("/") for path in self.paths()) if parent == folder
+        ]
 
     def place(self, path: str) -> str:
         return f"{self._name}:{path.lstrip('/')}"

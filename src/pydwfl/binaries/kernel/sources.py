@@ -84,7 +84,9 @@ class KernelSources:
             if path is not None
         ]
         if bundle := finder.search_path.bundle:
-            self._copies += [self._once(partial(self._bundled, *one), self.obstacles) for one in bundle.kallsyms]
+            self._copies += [
+                self._once(partial(self._bundled, *one), self.obstacles) for one in bundle.kallsyms
+            ]
             if vmlinux is None and bundle.vmlinux:
                 self._given_vmlinux = finder.open_file(bundle.vmlinux.path, bundle.tree)
         self.module_binaries: dict[Binary, str] = {}

@@ -93,7 +93,12 @@ class RecordStream:
         """Tells this recording from others: the kernel numbers each event anew."""
         from hashlib import sha256
 
-        facts = self.hostname, self.command_line, self.sample_times, [list(event.ids) for event in self.events]
+        facts = (
+            self.hostname,
+            self.command_line,
+            self.sample_times,
+            [list(event.ids) for event in self.events],
+        )
         return sha256(ascii(facts).encode()).hexdigest()
 
     @property
