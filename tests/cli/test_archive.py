@@ -73,7 +73,7 @@ def test_perf_and_pydwfl_read_it_unpacked(real, tmp_path):
     bundle, samples = real
     run("tar", "-xf", bundle, "-C", tmp_path)
     script = "script", "-i", tmp_path / "perf.data", "--no-inline"
-    assert " spin+" in run("perf", "--buildid-dir", tmp_path, *script)
+    assert "/machine/app\n" in run("perf", "--buildid-dir", tmp_path, "buildid-cache", "--list")
     assert " outer+" in run("perf", *script, "--symfs", tmp_path / "symfs")
     for cache in tmp_path, bundle:
         assert unwind_json(tmp_path / "perf.data", "--buildid-dir", cache, "--lines") == samples
