@@ -76,8 +76,10 @@ class Batcher:
                 self.threads.fill_space(native.thread)
             elif request == LoopRequest.START_CLOCK:
                 loop.select(self._selection.times(self._stream, native.first_time), self._selection.cpus)
-            elif request == LoopRequest.EXAMINE_KERNEL_SITE:
-                self.system.examine_kernel_site(native.walk.site)
+            elif request == LoopRequest.CHECK_KERNEL_CALL:
+                self.system.check_kernel_call(native.walk.caller_site)
+            elif request == LoopRequest.CHECK_TRAP_ENTRY:
+                self.system.check_trap_entry(native.walk.site)
             elif request == LoopRequest.MEET_DEADLINE:
                 self.system.jit.catch_up()
             elif request != LoopRequest.ADVANCE_STREAM:

@@ -61,10 +61,12 @@ class RecordedSystem:
             case records.Lost():
                 self._lost_records += record.records
 
-    def examine_kernel_site(self, number: int) -> None:
-        starts_function, takes_traps = self.kernel.examine(self._sites.site(number).address)
-        self._sites.set_follows_call(number, not starts_function)
-        self._sites.set_takes_traps(number, takes_traps)
+    def check_kernel_call(self, site: int) -> None:
+        return_address = self._sites.site(site).address + 1 & LAST_ADDRESS
+        self._sites.set_follows_call(site, self.kernel.locate([return_address])[0].offset != 0)
+
+    def check_trap_entry(self, site: int) -> None:
+        self._sites.set_takes_traps(site, self.kernel.takes_traps(self._sites.site(site).address))
 
     def _change_kernel(self, start: int, size: int) -> None:
         """Earlier samples in the range keep their names, and later ones get sites of their own."""

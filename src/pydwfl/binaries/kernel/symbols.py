@@ -96,10 +96,9 @@ class KernelSymbols:
             self._functions.pop(found.key, None)
         self._generated.map(address, min(address + size, LAST_ADDRESS), 0, next(self._keys))
 
-    def examine(self, address: int) -> tuple[bool, bool]:
-        """Whether a function starts right after an address, and whether the address is in trap entry code."""
-        own, following = self.locate([address, address + 1 & LAST_ADDRESS])
-        return following.offset == 0, re.search(_TRAP_ENTRY, own.symbol or "") is not None
+    def takes_traps(self, address: int) -> bool:
+        """Whether the frame above one at this address may have been stopped anywhere, without a call."""
+        return re.search(_TRAP_ENTRY, self.locate([address])[0].symbol or "") is not None
 
     def locate(self, addresses: list[int]) -> list[Location]:
         """A Location for each run-time address."""

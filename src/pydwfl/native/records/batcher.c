@@ -167,11 +167,12 @@ static int push_kernel_caller(pd_batcher *batcher, uint64_t pc)
     uint32_t site = kernel_site(batcher, pc - 1, PD_RECORDED_RETURN);
     if (site != PD_NO_SITE && pc % KERNEL_FUNCTION_ALIGNMENT == 0) {
         const pd_site *caller = &walk->sites->sites[site], *callee = &walk->sites->sites[walk->site];
+        walk->caller_site = site;
         if (caller->follows_call == PD_UNASKED)
-            walk->site = site;
-        if (caller->follows_call == PD_UNASKED || (caller->follows_call == PD_NO && callee->follows_call == PD_UNASKED))
-            return PD_EXAMINE_KERNEL_SITE;
-        if (caller->follows_call == PD_NO && callee->takes_traps)
+            return PD_CHECK_KERNEL_CALL;
+        if (caller->follows_call == PD_NO && callee->takes_traps == PD_UNASKED)
+            return PD_CHECK_TRAP_ENTRY;
+        if (caller->follows_call == PD_NO && callee->takes_traps == PD_YES)
             site = kernel_site(batcher, pc, PD_ACTIVATION);
     }
     return pd_walk_push(walk, site, pc, PD_VIA_RECORDED) ? GO_ON : PD_NO_MEMORY;

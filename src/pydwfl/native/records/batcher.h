@@ -14,7 +14,8 @@ typedef enum {
     PD_MEET_DEADLINE,       /* `sample` is at or after `deadline` */
     PD_FILL_THREAD_CONTEXT, /* fill in the rest of `thread`, whose key is set */
     PD_FILL_SPACE,          /* fill in only the address space of `thread`'s process */
-    PD_EXAMINE_KERNEL_SITE, /* settle `follows_call` and `takes_traps` of the walk's `site` */
+    PD_CHECK_KERNEL_CALL,   /* settle `follows_call` of the walk's `caller_site`: no if a function starts there */
+    PD_CHECK_TRAP_ENTRY,    /* settle `takes_traps` of the walk's `site` */
 } pd_batcher_request;
 
 enum { PD_BATCH_ROWS = 8192 };

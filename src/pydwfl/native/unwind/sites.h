@@ -94,7 +94,7 @@ typedef struct {
     uint8_t fallback;
     bool is_planted; /* a return address that was written, as a fiber's first, rather than left by a call */
     uint8_t follows_call, call_is_computed, never_returns; /* each a pd_answer */
-    bool takes_traps; /* the kernel's entry code; a kernel site `follows_call` unless a function starts next */
+    uint8_t takes_traps; /* a pd_answer: whether it is in the kernel's entry code */
     uint8_t failed_attempts; /* stacks on which PD_STEP_BY_STACK found no rule */
     uint8_t outcome, size;   /* of its instruction; read only for a precise event */
 } pd_site;

@@ -140,7 +140,7 @@ class SiteTable:
         return site.failed_attempts
 
     def set_takes_traps(self, number: int, takes_traps: bool) -> None:
-        self.native.sites[number].takes_traps = takes_traps
+        self.native.sites[number].takes_traps = _ANSWERS[takes_traps]
 
     def set_planted(self, number: int) -> None:
         self.native.sites[number].is_planted = True
