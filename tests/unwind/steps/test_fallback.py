@@ -147,3 +147,16 @@ def test_chain_that_runs_off_the_copy(x86):
 def test_generated_code_without_a_frame_does_not_pass_over_its_caller(x86):
     words = x86.dispatcher_back, SP + 24, x86.dispatcher_back, 0, x86.outermost_back
     assert from_generated(x86, *words, rbp=SP + 8) == ([JIT], "no-unwind-info")
+
+
+def test_file_code_is_left_by_its_frame_pointer_only_through_generated_code(x86):
+    def from_opaque(*words):
+        registers = Registers("x86_64", pc=x86.opaque_lost, sp=SP, rbp=SP + 16)
+        return unwind(with_generated_code(x86), registers, x86.stack(*words))
+
+    chain = [x86.opaque_lost, JIT + 99, x86.dispatcher_back, x86.outermost_back]
+    assert from_opaque(*two_generated_frames(x86)) == (chain, "complete")
+    assert from_opaque(0, 0, SP + 32, x86.dispatcher_back, 0, x86.outermost_back) == (
+        chain[:1],
+        "no-unwind-info",
+    )

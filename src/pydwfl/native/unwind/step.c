@@ -276,7 +276,8 @@ int step_repair(pd_walk *walk, const pd_rule *rule, step_facts facts)
         walk->returns_to_zero = true;
         uint64_t link;
         bool ends_back_chain = facts.has_cfa && pd_walk_read(walk, facts.cfa, &link) && !link;
-        return cpu->zero_return_is_outermost && (rule->via == PD_VIA_CFI || ends_back_chain) ? PD_COMPLETE : PD_BAD_FRAME;
+        bool is_root = cpu->zero_return_is_outermost && (rule->via == PD_VIA_CFI || ends_back_chain);
+        return is_root ? PD_COMPLETE : PD_BAD_FRAME;
     }
 
     /* The CFA fixes the caller's SP, even where the CFI keeps a copy in a register that was not sampled. */
