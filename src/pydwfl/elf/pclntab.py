@@ -12,7 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from pydwfl.elf.file import PF_W, Elf
-from pydwfl.elf.symbols import whole_entries
+from pydwfl.elf.symbols import contents, whole_entries
 from pydwfl.model import decode_text
 from pydwfl.tables import Memo, cached_property
 
@@ -202,22 +202,15 @@ class GoTable:
     def _pointers(self, address: int, count: int) -> list[int]:
         size = self._word.size
         words = self._word.iter_unpack(self._elf.read(address, count * size).ljust(count * size, b"\0"))
-        values = [value for (value,) in words]
-        if values[0]:
-            return values
-        return [value or self._addends.get(address + n * size, 0) for n, value in enumerate(values)]
+        return [self._addends.get(address + n * size, value) for n, (value,) in enumerate(words)]
 
     @cached_property
     def _addends(self) -> dict[int, int]:
-        """Some linkers leave a PIE's pointers zero in the file, with their values only in the relocations."""
+        """A PIE's pointers, from its relocations. In the file, linkers may leave them zero or wrong."""
         elf, entry = self._elf, self._elf.layout("WWW")
-        section = next((section for section in elf.sections if section.type == _SHT_RELA), None)
-        area = (
-            memoryview(elf.data)[section.offset : section.offset + section.size]
-            if section
-            else self._data[:0]
-        )
-        return {place: addend for place, _, addend in entry.iter_unpack(whole_entries(area, entry.size))}
+        tables = (contents(elf, section) for section in elf.sections if section.type == _SHT_RELA)
+        entries = entry.iter_unpack(whole_entries(next(tables, self._data[:0]), entry.size))
+        return {place: addend for place, _, addend in entries if addend}
 
 
 def _varints(data: memoryview) -> Iterator[int]:
