@@ -92,3 +92,14 @@ def test_a_missing_dwz_file(tmp_path):
     assert gaps() == []
     (tmp_path / "common").unlink()
     assert [gap["lacks"] for gap in gaps()] == ["names of inline frames"]
+
+
+def test_start_up_code_asks_for_no_rebuild(tmp_path):
+    run("gcc", "-g", "-pie", "-fPIE", "-xc", "-", "-o", "app", input="int main(void) { return 0; }")
+    data = PerfData()
+    data.event("cycles", PLAIN_FIELDS, user_stack_size=0)
+    data.mmap(1, BASE, 1 << 20, str(tmp_path / "app"))
+    data.sample(1, ip=BASE + symbol_values("app")["_start"])
+    data.write(tmp_path / "perf.data")
+    assert "_start" in pydwfl("unwind").stdout
+    assert gaps() == []

@@ -90,7 +90,13 @@ def _in_dwarf(module: FileModule, namer: Namer, addresses: dict[int, int]) -> di
     # A file that kept its symbols, and names no debug file, most likely never had DWARF.
     was_stripped = not binary.elf.section(".symtab") or binary.elf.section(".gnu_debuglink")
     remedy = _for_stripped(module) if was_stripped and not holder else "build with -g"
-    found = {Gap(path, "lines or inline frames", remedy): by_coverage[Coverage.NO_UNIT]}
+    undescribed = by_coverage[Coverage.NO_UNIT]
+    if index:  # the linker's stubs and `_start` have no DWARF, however the program is built
+        symbols = zip(
+            undescribed, binary.symbols.find([addresses[site] for site in undescribed]), strict=True
+        )
+        undescribed = [n for n, s in symbols if s and s.name != "_start" and not s.name.endswith("@plt")]
+    found = {Gap(path, "lines or inline frames", remedy): undescribed}
     if skeletons := by_coverage[Coverage.SKELETON_UNIT]:
         found[Gap(path, "inline frames", _for_split([path, binary.elf.name]))] = skeletons
     if holder and any(map(holder.elf.section, (".gnu_debugaltlink", ".debug_sup"))) and not holder.dwz_file:

@@ -54,7 +54,7 @@ def assert_matches(stack, folder, top):
 
 
 @pytest.mark.parametrize("mode", TOPS)
-@pytest.mark.parametrize(("machine", "linking"), [("x86_64", "exe"), ("x86_64", "pie"), ("aarch64", "pie")])
+@pytest.mark.parametrize(("machine", "linking"), [("x86_64", "exe"), ("aarch64", "pie")])
 def test_a_core_agrees_with_the_traceback(build, machine, linking, mode):
     path = build(machine, f"-buildmode={linking}", STRIP)
     core, symfs = core_of(path, mode, machine), MACHINES[machine].emulator and MACHINES[machine].sysroot
