@@ -14,6 +14,7 @@ from pydwfl.model import Stack
 
 # Naming a file's first address can take many ticks, so stacks wait unnamed for as long as memory allows.
 _MOST_WAITING = 5000
+_TICKS_AHEAD = 32
 _LONGEST_LAG, _LONGEST_SLEEP = 0.02, 0.1
 _FIRST_NAMING_PAUSE, _LONGEST_NAMING_PAUSE = 0.02, 2.0
 
@@ -35,20 +36,25 @@ class _Followed:
         self._names: dict[int, str] = {}
         self._naming_pause = self._naming_due = 0.0
 
-    def sample(self, running_only: bool) -> list[TakenStack]:
-        process, names, now = self.process, self._names, time.monotonic_ns()
-        threads = process.threads(running_only=running_only)
-        has_new_thread = not threads.keys() <= names.keys()
-        if has_new_thread or (threads and now / 1e9 > self._naming_due):
+    def sample(self, later: list[int], running_only: bool, problems: Counter[str]) -> list[list[TakenStack]]:
+        """The stacks of each tick."""
+        process, ticks, tids = self.process, [], set[int]()
+        samples, arch = process.samples(later, running_only=running_only), process.arch
+        for when, threads in samples:
+            ticks.append(
+                [TakenStack(t.stack, when, process.pid, tid, arch, self._names) for tid, t in threads.items()]
+            )
+            tids.update(threads)
+            if process.python_problem:
+                problems[process.python_problem] += 1
+        has_new_thread, now = not tids <= self._names.keys(), time.monotonic()
+        if has_new_thread or (tids and now > self._naming_due):
             with suppress(Error):  # it has just exited
-                names |= process.thread_names()
+                self._names |= process.thread_names()
             pause = _FIRST_NAMING_PAUSE if has_new_thread else 4 * self._naming_pause
             self._naming_pause = min(pause, _LONGEST_NAMING_PAUSE)
-            self._naming_due = now / 1e9 + self._naming_pause
-        return [
-            TakenStack(each.stack, now, process.pid, tid, process.arch, names)
-            for tid, each in threads.items()
-        ]
+            self._naming_due = now + self._naming_pause
+        return ticks
 
 
 class Recorder:
@@ -68,30 +74,31 @@ class Recorder:
 
     def run(self, rate: float, duration: float, goes_on: Callable[[], bool]) -> None:
         """Until the time is up, every process has exited, or `goes_on` says no."""
-        self._tick()  # the first opens the files, so the clock starts after it
+        self._tick([])  # the first opens the files, so the clock starts after it
         start, slot = time.monotonic(), 0
+        ahead = 0 if self._newcomers else _TICKS_AHEAD  # processes take turns, a tick at a time
         while self._followed and goes_on():
-            slot += 1
             now = time.monotonic() - start
             if (missed := int((min(now, duration) - _LONGEST_LAG) * rate) - slot) > 0:
                 slot, self.missed_ticks = slot + missed, self.missed_ticks + missed
             # Anywhere in its slot, lest the samples keep in step with a timer of the program's.
-            due = min((slot - random()) / rate, duration)
+            due, *later = [min((n + random()) / rate, duration) for n in range(slot, slot + 1 + ahead)]
             while due > now and goes_on():
                 time.sleep(min(due - now, _LONGEST_SLEEP))
                 now = time.monotonic() - start
                 if due > now and not any(map(has_memory, self._followed)):
                     break
-            if now >= duration:
+            if due == duration or now > duration + _LONGEST_LAG:
                 return
-            self._tick()
+            slot += self._tick([int((start + each) * 1e9) for each in later if each < duration])
 
     def flush(self, keep: int = 0) -> None:
         while len(self._waiting) > keep:
             self._sink(self._waiting.popleft())
 
-    def _tick(self) -> None:
-        self.ticks += 1
+    def _tick(self, later: list[int]) -> int:
+        """Gives how many ticks it took: this one, and maybe some of the later ones."""
+        count = 1
         for pid, parent in self._newcomers.with_parents() if self._newcomers else ():
             if parent in self._followed and pid not in self._followed:
                 try:
@@ -100,16 +107,17 @@ class Recorder:
                     self.errors += [str(error)] * has_memory(pid)
         for followed in list(self._followed.values()):
             try:
-                taken = followed.sample(self._running_only)
+                ticks = followed.sample(later, self._running_only, self.python_problems)
             except Error as error:
                 self._fail(followed, error)
                 continue
-            followed.has_failed = False
-            self._waiting += taken
-            self.stacks += len(taken)
-            if taken and (problem := followed.process.python_problem):
-                self.python_problems[problem] += 1
+            followed.has_failed, count = False, len(ticks)
+            for taken in ticks:
+                self._waiting += taken
+                self.stacks += len(taken)
+        self.ticks += count
         self.flush(keep=_MOST_WAITING)
+        return count
 
     def _fail(self, followed: _Followed, error: Error) -> None:
         """A process that is still there gets a second try."""

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import time
 from itertools import pairwise
 
 import pytest
@@ -12,6 +13,7 @@ from support.pythons import CHURN, VERSIONS, python, python_frames, short_name
 from support.targets import started
 
 SAMPLES = 1200  # for each version, and so over 10,000 in all
+GAP = 200_000  # nanoseconds
 SOURCE = CHURN.read_text()
 CALLEES = {n: line.partition("  # ")[2].split() for n, line in enumerate(SOURCE.split("\n"), 1)}
 LINES = {
@@ -45,18 +47,20 @@ def check(stack):
 
 @pytest.mark.parametrize("version", [*VERSIONS, "system"])
 def test_no_sample_has_a_false_chain(version):
-    seen, lost = set(), 0
+    seen, taken, lost = set(), 0, 0
     with (
         started(python(version), CHURN, states="") as child,
-        pydwfl.attach(child.pid, python=True) as process,
+        pydwfl.attach(child.pid, python=True, inline=False) as process,
     ):
-        for _ in range(SAMPLES):
-            stack = process.stacks()[child.pid]
-            if process.python_problem:
-                lost += 1
-                assert not python_frames(stack)
-            else:
-                seen |= check(stack)
+        while taken < SAMPLES:
+            now = time.monotonic_ns()
+            for _, threads in process.samples(range(now, now + 30 * GAP, GAP)):
+                taken, stack = taken + 1, threads[child.pid].stack
+                if process.python_problem:
+                    lost += 1
+                    assert not python_frames(stack)
+                else:
+                    seen |= check(stack)
         assert process.threads()[child.pid].running
     assert lost < SAMPLES / 10
     assert {"key", "numbers", "descend"} < seen and sum(name.startswith("made_") for name in seen) > 3

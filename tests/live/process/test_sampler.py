@@ -3,13 +3,18 @@
 import os
 import re
 import sys
+import time
 from pathlib import Path
+from threading import Timer
 
 import pytest
 
 import pydwfl
+from pydwfl.live.process.permission import Privileges
 
-from support.pythons import python_frames
+from support import run
+from support.machines import PROGRAMS
+from support.pythons import python_frames, short_name
 from support.targets import PARKED_CHAINS, build, functions, own_chains, started, wait_until
 
 
@@ -76,3 +81,69 @@ def test_another_library_at_the_same_path_and_address_is_noticed(restless, tmp_p
             pcs += [frame.pc for frame in process.stacks()[child.pid].frames if frame.function == name]
             child.obey(between)
     assert len(pcs) == 2 and pcs[0] == pcs[1]
+
+
+def soon(process, count=30, gap=500_000, **options):
+    now = time.monotonic_ns()
+    return list(process.samples(range(now + gap, now + count * gap, gap), **options))
+
+
+@pytest.mark.parametrize("from_own_thread", [False, True])
+@pytest.mark.parametrize("running_only", [False, True])
+def test_samples_in_one_go_are_as_single_ones(monkeypatch, from_own_thread, running_only):
+    if from_own_thread:
+        monkeypatch.setattr(Privileges, "traces_only_descendants", True)
+    with (
+        started(sys.executable, PROGRAMS / "python" / "squeeze.py", states="RS") as child,
+        pydwfl.attach(child.pid, python=True, inline=False) as process,
+    ):
+
+        def is_long():
+            before, samples = time.monotonic_ns(), soon(process, running_only=running_only)
+            times = [before, *(when for when, _ in samples), time.monotonic_ns()]
+            assert times == sorted(set(times))
+            for _, threads in samples:
+                assert running_only or len(threads) == 2
+                for tid, (stack, _, _) in threads.items():
+                    outermost = short_name(python_frames(stack)[-1])
+                    assert outermost == ("<module>" if tid == child.pid else "_bootstrap")
+                    assert stack.end == "complete"
+            return len({threads[child.pid].stack for _, threads in samples if child.pid in threads}) > 3
+
+        wait_until(is_long)
+        assert set(child.status("TracerPid")) == {"0"}
+
+
+# It calls the library of each name from the Python function of that name, and swaps them when it is told to.
+SWAPPER = """
+import ctypes, _ctypes, select, sys
+def spin(name):
+    library = ctypes.CDLL(f"{sys.argv[1]}/{name}.so")
+    while not select.select([0], [], [], 0)[0]: getattr(library, name)()
+    input()
+    _ctypes.dlclose(library._handle)
+def aa(): spin("aa")
+def bb(): spin("bb")
+print("ready", flush=True)
+aa(), bb()
+"""
+
+
+def test_a_library_that_is_swapped_amid_samples_in_one_go_gives_no_false_name(tmp_path):
+    for name in "aa", "bb":
+        source = f"void {name}(void) {{ for (volatile int i = 0; i < 999999; i++); }}"
+        run("gcc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / f"{name}.so", input=source)
+    with (
+        started(sys.executable, "-c", SWAPPER, tmp_path, states=None) as child,
+        pydwfl.attach(child.pid, python=True, inline=False) as process,
+    ):
+
+        def caught(gap):
+            stacks = [threads[child.pid].stack for _, threads in soon(process, gap=gap)]
+            inside = [stack for stack in stacks if functions(stack)[0] in ("aa", "bb")]
+            assert all(functions(stack)[0] == short_name(python_frames(stack)[1]) for stack in inside)
+            return [functions(stack)[0] for stack in inside]
+
+        wait_until(lambda: len(caught(500_000)) > 16)
+        Timer(0.07, child.tell, [""]).start()
+        wait_until(lambda: "bb" in caught(7_000_000))

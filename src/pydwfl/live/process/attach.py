@@ -1,18 +1,23 @@
 """The stacks of a running process."""
 
 import os
-from typing import NoReturn, Unpack
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NoReturn, Unpack
 
-from pydwfl.errors import InputError, UsageError
+from pydwfl.errors import InputError, UsageError, checked_integer
 from pydwfl.libdw.attachment import checked_tid
 from pydwfl.live.process.maps import ProcessMap, foreign_root
 from pydwfl.live.process.permission import Privileges
 from pydwfl.live.process.procfs import ProcessFolder
-from pydwfl.live.process.sampler import Sampler
+from pydwfl.live.process.sampler import Moment, Sampler
 from pydwfl.live.process.tracer import Tracer
 from pydwfl.live.target import Target, Thread
 from pydwfl.model import decode_text
 from pydwfl.unwind.unwinder import UnwinderOptions
+
+if TYPE_CHECKING:
+    from pydwfl.live.process.burst import Bursts
 
 _MOST_TRIES = 4
 
@@ -33,6 +38,7 @@ class Process(Target):
             raise UsageError("a process cannot stop its own threads; attach from another process")
         self._tracer = Tracer(self._folder, Privileges.current())
         self._options = options.copy()
+        self._bursts: Bursts | None = None
         try:
             if self._folder.is_kernel_thread():
                 raise InputError(f"{pid} is a kernel thread, which has no user stack; see /proc/{pid}/stack")
@@ -57,6 +63,7 @@ class Process(Target):
         with self._lock:
             super().close()
             vars(self).pop("_sampler", None)
+            self._bursts = None
             self._folder.close()
 
     def attach(self, pid: int) -> "Process":
@@ -68,16 +75,46 @@ class Process(Target):
     def threads(self, *, running_only: bool = False) -> dict[int, Thread]:
         """The threads at this moment, by id."""
         with self._lock:
-            self._require_open()
-            try:
-                for _ in range(_MOST_TRIES):
-                    if sample := self._sampler.sample(running_only):
-                        self._note_problem(sample[1])
-                        return sample[0]
-                    self._folder.living_thread()
-            except OSError as error:
-                self._explain(error)
-            raise InputError(f"the threads of process {self.pid} end before they can be stopped; try again")
+            moment = self._sample(running_only)
+            self._note_problem(moment.chains)
+            return moment.threads
+
+    def samples(
+        self, later: Iterable[int] = (), *, running_only: bool = False
+    ) -> Iterator[tuple[int, dict[int, Thread]]]:
+        """The time and `threads()` now, and then at as many of the `later` times as it can take in one go.
+
+        Times are those of `time.monotonic_ns`. This costs far less than a call for each.
+        """
+        from pydwfl.live.process.burst import Bursts
+
+        times = [checked_integer("a time", each, 0, (1 << 63) - 1) for each in later]
+        with self._lock:
+            now = time.monotonic_ns()
+            moments = [(now, self._sample(running_only))]
+            if times:
+                self._bursts = self._bursts or Bursts(self._folder, self._sampler, self._tracer)
+                try:
+                    moments += self._bursts.take(times, now, running_only)
+                except OSError as error:
+                    self._explain(error)
+        return self._handed_out(moments)
+
+    def _handed_out(self, moments: list[tuple[int, Moment]]) -> Iterator[tuple[int, dict[int, Thread]]]:
+        for when, moment in moments:
+            self._note_problem(moment.chains)
+            yield when, moment.threads
+
+    def _sample(self, running_only: bool) -> Moment:
+        self._require_open()
+        try:
+            for _ in range(_MOST_TRIES):
+                if moment := self._sampler.sample(running_only):
+                    return moment
+                self._folder.living_thread()
+        except OSError as error:
+            self._explain(error)
+        raise InputError(f"the threads of process {self.pid} end before they can be stopped; try again")
 
     def thread_names(self) -> dict[int, str]:
         """The names of the threads that it has at this moment."""

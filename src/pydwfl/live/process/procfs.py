@@ -152,8 +152,11 @@ class ProcessFolder:
         except (FileNotFoundError, ProcessLookupError):
             return b""
 
+    def open(self, path: str) -> int:
+        return os.open(path, os.O_RDONLY, dir_fd=self._fd)
+
     def _open(self, tid: int, name: str) -> int:
-        return os.open(f"task/{tid}/{name}", os.O_RDONLY, dir_fd=self._fd)
+        return self.open(f"task/{tid}/{name}")
 
     def _stat(self, tid: int) -> list[bytes]:
         """The fields after the name, from the state to the thread count."""

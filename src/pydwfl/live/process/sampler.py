@@ -1,7 +1,8 @@
 """Takes one sample after another of a process, redoing only what has changed."""
 
+from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydwfl.live.process.maps import ProcessMap
 from pydwfl.live.process.procfs import ProcessFolder
@@ -10,15 +11,21 @@ from pydwfl.live.process.tracer import ThreadCopy, Tracer
 from pydwfl.live.process.watched import WatchedThread
 from pydwfl.live.target import TargetUnwinder, Thread, no_stack, thread_with
 from pydwfl.model import Stack
+from pydwfl.native.cpython import Chain
 from pydwfl.native.ptrace import TracedThread
 from pydwfl.unwind.space import AddressSpace
 
 if TYPE_CHECKING:
     from pydwfl.live.cpython.interpreter import Interpreter
-    from pydwfl.native.cpython import Chain, Reader
+    from pydwfl.native.cpython import Reader
 
 _MOST_TRIES = 4
 _MOST_REMEMBERED_FRAMES = 50_000
+
+
+class Moment(NamedTuple):
+    threads: dict[int, Thread]
+    chains: dict[int, Chain]
 
 
 class Sampler:
@@ -32,7 +39,9 @@ class Sampler:
     ) -> None:
         self._folder, self.map, self._tracer = folder, map, tracer
         self._unwinder, self._python = unwinder, python
-        self._states: dict[int, bool] = {}
+        self.states: dict[int, bool] = {}
+        self.has_cut_a_stack = False
+        """Set whenever a walk leaves the top of the stack."""
         self._own_tids: dict[int, int] = {}
         self._watched: dict[int, WatchedThread] = {}
         # Equal samples give one Stack, whose frames are then named once.
@@ -40,12 +49,12 @@ class Sampler:
         self._remembered_frames = 0
         self._remembered_space = map.space
 
-    def sample(self, running_only: bool) -> "tuple[dict[int, Thread], dict[int, Chain]] | None":
-        """The threads and their Python chains; None if no thread lived long enough."""
+    def sample(self, running_only: bool) -> Moment | None:
+        """None if no thread lived long enough."""
         states = self.list_threads()
-        wanted = [self._watch(tid) for tid, is_running in states.items() if is_running or not running_only]
+        wanted = [self.watch(tid) for tid, is_running in states.items() if is_running or not running_only]
         if not wanted:
-            return ({}, {}) if states else None
+            return Moment({}, {}) if states else None
         reader = self.python_reader()
         if moved := [thread for thread in wanted if thread.must_be_stopped(states[thread.tid], reader)]:
             try:
@@ -53,18 +62,22 @@ class Sampler:
             except BaseException:
                 self._watched = {}  # their stacks may be unconfirmed
                 raise
+        moment = self.moment(wanted)
+        return moment if moment.threads or running_only else None
+
+    def moment(self, watched: Iterable[WatchedThread]) -> Moment:
         threads, chains = {}, {}
-        for thread in wanted:
+        for thread in watched:
             if thread.stack:
                 chain = thread.copy.chain if thread.copy else None
-                threads[thread.tid] = thread_with(thread.stack, states[thread.tid], chain)
+                threads[thread.tid] = thread_with(thread.stack, self.states[thread.tid], chain)
                 if chain:
                     chains[thread.tid] = chain
-        return (threads, chains) if threads or running_only else None
+        return Moment(threads, chains)
 
     def list_threads(self) -> dict[int, bool]:
         """Whether each living thread is running."""
-        self._states = states = self._folder.thread_states()
+        self.states = states = self._folder.thread_states()
         if states.keys() != self._own_tids.keys():
             own_tid = self._folder.own_tid if self._python else int
             self._own_tids = {tid: self._own_tids.get(tid) or own_tid(tid) for tid in states}
@@ -73,11 +86,11 @@ class Sampler:
 
     def python_reader(self) -> "Reader | None":
         """After `list_threads`."""
-        if not (self._python and self._states):
+        if not (self._python and self.states):
             return None
-        return self._python.begin(self.map.space, self.map.arch, next(iter(self._states)), self._own_tids)
+        return self._python.begin(self.map.space, self.map.arch, next(iter(self.states)), self._own_tids)
 
-    def _watch(self, tid: int) -> WatchedThread:
+    def watch(self, tid: int) -> WatchedThread:
         if tid not in self._watched:
             self._watched[tid] = WatchedThread(self._folder, tid, self._own_tids[tid])
         return self._watched[tid]
@@ -141,21 +154,30 @@ class Sampler:
         self, space: AddressSpace, threads: list[WatchedThread], copies: dict[int, ThreadCopy | None]
     ) -> set[int]:
         """Gives what the stacks rely on in the map."""
-        if has_new_code := self.map.generated.catch_up():
-            self._unwinder.walker.forget_generated_code()
-        is_full = self._remembered_frames > _MOST_REMEMBERED_FRAMES
-        if has_new_code or is_full or space is not self._remembered_space:
-            self._remembered, self._remembered_frames, self._remembered_space = {}, 0, space
+        self.forget_stale_stacks(space)
         relied_on: set[int] = set()
         for thread in threads:
             if thread.tid not in copies:
                 thread.copy = thread.stack = None
                 continue
             copy = copies[thread.tid]
-            stack, places = self._remember(self._walk(space, thread, copy), copy.chain if copy else None)
+            stack, places = self.stack_of(space, thread, copy)
             thread.keep(copy, stack)
             relied_on |= places
         return relied_on
+
+    def forget_stale_stacks(self, space: AddressSpace) -> None:
+        if has_new_code := self.map.generated.catch_up():
+            self._unwinder.walker.forget_generated_code()
+        is_full = self._remembered_frames > _MOST_REMEMBERED_FRAMES
+        if has_new_code or is_full or space is not self._remembered_space:
+            self._remembered, self._remembered_frames, self._remembered_space = {}, 0, space
+
+    def stack_of(
+        self, space: AddressSpace, thread: WatchedThread, copy: ThreadCopy | None
+    ) -> tuple[Stack, set[int]]:
+        """With its Python frames, and what it relies on in the map."""
+        return self._remember(self._walk(space, thread, copy), copy.chain if copy else None)
 
     def _walk(self, space: AddressSpace, thread: WatchedThread, copy: ThreadCopy | None) -> Stack:
         thread.is_at_switch = False
@@ -163,13 +185,14 @@ class Sampler:
             return no_stack()
         stack = self._unwinder.unwind(space, copy.registers, copy.pieces[0])
         if stack.end in ("truncated", "other-stack"):
+            self.has_cut_a_stack = True
             stack = self._unwinder.unwind(space, copy.registers, copy)
             thread.is_at_switch = stack.end == "other-stack" and self._unwinder.walker.walk.ended_at_switch
         elif thread.traced.extras:
             thread.drop_extras()
         return stack
 
-    def _remember(self, stack: Stack, chain: "Chain | None") -> tuple[Stack, set[int]]:
+    def _remember(self, stack: Stack, chain: Chain | None) -> tuple[Stack, set[int]]:
         key = stack.end, chain and chain.text, *stack.pcs, *stack.sps
         if not (known := self._remembered.get(key)):
             merged = self._python.merge(stack, chain) if self._python and chain else stack

@@ -12,7 +12,7 @@ from pydwfl.errors import InputError
 from pydwfl.live.process.permission import Privileges
 from pydwfl.live.process.procfs import ProcessFolder
 from pydwfl.live.register_set import parse_register_set
-from pydwfl.native.ptrace import StackLayout, TracedThread, copy_threads
+from pydwfl.native.ptrace import Burst, StackLayout, TracedThread, copy_threads
 from pydwfl.unwind.memory import StackCopy
 from pydwfl.unwind.registers import Registers
 
@@ -75,15 +75,31 @@ class Tracer:
             copies[thread.tid] = None
         return copies
 
+    def copy_burst(
+        self, arch: Arch, threads: Sequence[TracedThread], python: "Reader | None", burst: Burst
+    ) -> list[tuple[int, dict[int, ThreadCopy | None]]]:
+        """The time and the copies of each tick, up to the first that went wrong."""
+        self._trace(arch, threads, _SHORT_TIMEOUT, python, burst)
+        ticks = [(time, dict[int, ThreadCopy | None]()) for time in burst.times()]
+        for tick, tid, register_set, stack, chain in burst.snapshots(python):
+            registers = parse_register_set(arch, register_set)
+            ticks[tick][1][tid] = ThreadCopy(registers, [StackCopy(*stack)], chain) if registers else None
+        return ticks
+
     def permission_error(self, tid: int) -> InputError:
         reason = self._privileges.explain_denial(self._folder.status(tid))
         return InputError(f"cannot attach to process {self._folder.pid}: {reason}")
 
     def _trace(
-        self, arch: Arch, threads: Sequence[TracedThread], timeout: float, python: "Reader | None"
+        self,
+        arch: Arch,
+        threads: Sequence[TracedThread],
+        timeout: float,
+        python: "Reader | None",
+        burst: Burst | None = None,
     ) -> None:
         try:
-            copy_threads(threads, _stack_layout(arch), timeout, python, self._from_own_thread)
+            copy_threads(threads, _stack_layout(arch), timeout, python, self._from_own_thread, burst)
         except OSError as error:
             if error.errno is None:  # a signal handler raised it
                 raise

@@ -28,10 +28,11 @@ class WatchedThread:
         """`stack` ends where a runtime such as Go's has switched stacks."""
         self._stack_end = 0
         self._before_stop: tuple[int, list[bytes]] | None = None
-        self._turns_at_rest = 0
+        self.turns_at_rest = 0
+        """If not 0, `stack` holds until the thread has been given a CPU more often than this."""
 
     def keep(self, copy: ThreadCopy | None, stack: Stack) -> None:
-        self.copy, self.stack = copy, stack
+        self.copy, self.stack, self.turns_at_rest = copy, stack, 0
         if stack.end == "complete" and (end := stack.sps[-1] + _OUTERMOST_FRAME_BYTES) != self._stack_end:
             self._end_stack_at(end % (1 << 64))
 
@@ -59,14 +60,14 @@ class WatchedThread:
     def must_be_stopped(self, is_running: bool, python: "Reader | None") -> bool:
         """False if the thread still sleeps where it did in `copy`."""
         turns = 0 if is_running else self._folder.turns(self.tid)
-        if turns and turns == self._turns_at_rest:
+        if turns and turns == self.turns_at_rest:
             return False
         call = self._folder.blocked_call(self.tid) if turns else []
         if call and self._went_back_to_sleep(turns, call, python):
-            self._turns_at_rest = turns
+            self.turns_at_rest = turns
             return False
         self.copy = self.stack = None
-        self._turns_at_rest, self._before_stop = 0, (turns, call)
+        self.turns_at_rest, self._before_stop = 0, (turns, call)
         return True
 
     def _went_back_to_sleep(self, turns: int, call: list[bytes], python: "Reader | None") -> bool:

@@ -1,13 +1,17 @@
 """Stops threads, copies their registers and memory, and resumes them, in one call into C."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydwfl.native import ffi, lib, without_gil
 
 if TYPE_CHECKING:
     from pydwfl.native.cpython import Chain, Reader
+
+LONGEST_LAG_NS = 20_000_000
+"""A sample that is later than this is left out."""
+_ARENA_BYTES = 16 << 20
 
 _new_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 
@@ -47,6 +51,10 @@ class TracedThread:
         """Later copies stop there, if they would pass it. 0 undoes that."""
         self.native.stack_end = address
 
+    def watch(self, state_fd: int, turns_at_rest: int) -> None:
+        """For a burst; see `pd_traced_thread`."""
+        self.native.state_fd, self.native.turns_at_rest = state_fd, turns_at_rest
+
     def register_set(self) -> bytes:
         return self._registers[: self.native.register_bytes]
 
@@ -58,19 +66,54 @@ class TracedThread:
         return python.chain(self.native.chain)
 
 
+class BurstRoom:
+    """Each burst overwrites it. Only the pages that are used cost memory."""
+
+    def __init__(self) -> None:
+        self.arena = _new_uncleared("uint8_t[]", _ARENA_BYTES)
+        self.snapshots = _new_uncleared("pd_snapshot[]", lib.PD_MOST_SNAPSHOTS)
+
+
+class Burst:
+    """Samples of one process at several times, in nanoseconds of the monotonic clock."""
+
+    def __init__(
+        self, room: BurstRoom, times: Sequence[int], task_folder_fd: int, running_only: bool
+    ) -> None:
+        self._room, self._times = room, ffi.new("int64_t[]", times)
+        settings = self._times, len(times), LONGEST_LAG_NS, task_folder_fd, running_only
+        self.native = ffi.new("pd_burst *", (*settings, room.arena, _ARENA_BYTES, room.snapshots))
+
+    def times(self) -> list[int]:
+        """Of the ticks that were taken."""
+        return list(self._times[0 : self.native.ticks_done])
+
+    def snapshots(
+        self, python: "Reader | None"
+    ) -> "Iterator[tuple[int, int, bytes, tuple[int, memoryview], Chain | None]]":
+        """The tick's index, the thread's id, its register set, its stack and its chain."""
+        for snapshot in self._room.snapshots[0 : self.native.snapshot_count]:
+            thread, stack = snapshot.thread, snapshot.stack
+            registers = ffi.buffer(thread.registers, thread.register_bytes)[:]
+            span = stack.address, memoryview(ffi.buffer(stack.bytes, stack.size))
+            yield snapshot.tick, thread.tid, registers, span, python.chain(thread.chain) if python else None
+
+
 def copy_threads(
     threads: Sequence[TracedThread],
     layout: StackLayout,
     timeout: float,
     python: "Reader | None",
     from_own_thread: bool,
+    burst: Burst | None = None,
 ) -> None:
     """Gives the threads `timeout` seconds to stop. Raises OSError if the tracer cannot be started.
 
     With `from_own_thread` the tracer is a thread of this process, and stops one thread at a time.
     """
     run = without_gil(lib.pd_trace_from_thread if from_own_thread else lib.pd_trace_from_process)
-    for group in [[thread] for thread in threads] if from_own_thread else [threads]:
+    parts = python.native if python else ffi.NULL, burst.native if burst else ffi.NULL
+    for group in [[thread] for thread in threads] if from_own_thread and not burst else [threads]:
         natives = ffi.new("pd_traced_thread *[]", [thread.native for thread in group])
-        if error := run((natives, len(group), *layout, timeout, python.native if python else ffi.NULL)):
+        if error := run((natives, len(group), *layout, timeout, *parts)):
             raise OSError(error, os.strerror(error))

@@ -1,5 +1,5 @@
 #define _GNU_SOURCE
-#include "ptrace/tracer.h"
+#include "ptrace/internal/burst.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -94,6 +94,7 @@ static int copy_and_resume_if_stopped(const pd_trace *trace, pd_traced_thread *t
 
 static void interrupt(pd_traced_thread *thread)
 {
+    thread->error = EINPROGRESS;
     if (ptrace(PTRACE_SEIZE, thread->tid, NULL, NULL) != 0 ||
         ptrace(PTRACE_INTERRUPT, thread->tid, NULL, NULL) != 0)
         thread->error = errno;
@@ -103,6 +104,8 @@ static void interrupt(pd_traced_thread *thread)
  * Any signal in `wakers` cuts a nap short. */
 static void collect(const pd_trace *trace, const sigset_t *wakers, long first_nap)
 {
+    if (trace->python)
+        trace->python->is_listed = false;
     double deadline = seconds_now() + trace->timeout;
     for (long nap = first_nap;; nap = nap < LONGEST_NAP_NS ? 2 * nap : nap) {
         bool is_late = seconds_now() > deadline, is_done = true;
@@ -118,38 +121,61 @@ static void collect(const pd_trace *trace, const sigset_t *wakers, long first_na
     }
 }
 
-static void *tracer_thread(void *argument)
+static void run(const pd_trace *trace, copy_function *copy)
 {
-    const pd_trace *trace = argument;
-    for (size_t i = 0; i < trace->thread_count; i++)
-        interrupt(trace->threads[i]);
+    if (trace->burst)
+        pd_run_burst(trace, copy);
+    else
+        copy(trace);
+}
+
+static void copy_one_by_one(const pd_trace *trace)
+{
     sigset_t none; /* SIGCHLD belongs to the whole process */
     sigemptyset(&none);
+    pd_trace single = *trace;
+    single.thread_count = 1;
+    for (; single.threads < trace->threads + trace->thread_count; single.threads++) {
+        interrupt(*single.threads);
+        collect(&single, &none, FIRST_NAP_NS);
+        if ((*single.threads)->error)
+            return;
+    }
+}
+
+static void *tracer_thread(void *trace)
+{
     prctl(PR_SET_TIMERSLACK, 1);
-    collect(trace, &none, FIRST_NAP_NS);
+    run(trace, copy_one_by_one);
     return NULL;
 }
 
 /* An exec waits for its dying threads to be released by their tracer, while PTRACE_SEIZE waits for the exec.
  * The alarm ends that deadlock by ending the tracer, which holds no lock or allocation of ours. */
-static int tracer_process(void *argument)
+static void copy_together(const pd_trace *trace)
 {
-    const pd_trace *trace = argument;
-    sigset_t alarm_only;
-    sigemptyset(&alarm_only);
-    sigaddset(&alarm_only, SIGALRM);
+    for (size_t i = 0; i < trace->thread_count; i++) {
+        if (i > 0)
+            alarm(1);
+        interrupt(trace->threads[i]);
+    }
+    if (trace->thread_count > 1)
+        alarm(0);
     sigset_t stops;
     sigemptyset(&stops);
     sigaddset(&stops, SIGCHLD);
+    collect(trace, &stops, LONGEST_NAP_NS);
+}
+
+static int tracer_process(void *trace)
+{
+    sigset_t alarm_only;
+    sigemptyset(&alarm_only);
+    sigaddset(&alarm_only, SIGALRM);
     signal(SIGCHLD, SIG_DFL);
     signal(SIGALRM, SIG_DFL);
     sigprocmask(SIG_UNBLOCK, &alarm_only, NULL);
-    for (size_t i = 0; i < trace->thread_count; i++) {
-        alarm(1);
-        interrupt(trace->threads[i]);
-    }
-    alarm(0);
-    collect(trace, &stops, LONGEST_NAP_NS);
+    run(trace, copy_together);
     return 0;
 }
 
@@ -160,8 +186,6 @@ static int prepare(pd_trace *trace, sigset_t *blocked_before)
         return EINVAL;
     for (size_t i = 0; i < trace->thread_count; i++)
         trace->threads[i]->error = EINPROGRESS;
-    if (trace->python)
-        trace->python->is_listed = false;
     sigset_t all;
     sigfillset(&all);
     return pthread_sigmask(SIG_SETMASK, &all, blocked_before);
