@@ -73,7 +73,6 @@ def test_perf_and_pydwfl_read_it_unpacked(real, tmp_path):
     bundle, samples = real
     run("tar", "-xf", bundle, "-C", tmp_path)
     script = "script", "-i", tmp_path / "perf.data", "--no-inline"
-    assert "/machine/app\n" in run("perf", "--buildid-dir", tmp_path, "buildid-cache", "--list")
     assert " outer+" in run("perf", *script, "--symfs", tmp_path / "symfs")
     for cache in tmp_path, bundle:
         assert unwind_json(tmp_path / "perf.data", "--buildid-dir", cache, "--lines") == samples
@@ -83,6 +82,13 @@ def test_perf_and_pydwfl_read_it_unpacked(real, tmp_path):
 def machine(tmp_path):
     (tmp_path / "machine").mkdir()
     return tmp_path / "machine"
+
+
+def test_perf_takes_it_as_its_cache(machine, tmp_path):
+    source = "static void spin(void) { for (volatile int i = 0; i < 30000000; i++); } int main() { spin(); }"
+    run("gcc", "-xc", "-", "-o", machine / "app", input=source)
+    run("tar", "-xf", hand_over(record(machine / "perf.data", machine / "app")), "-C", tmp_path)
+    assert " spin+" in run("perf", "--buildid-dir", tmp_path, "script", "-i", tmp_path / "perf.data")
 
 
 def test_files_that_no_id_leads_to(machine):

@@ -308,6 +308,14 @@ class Elf:
                 return address - segment.address + segment.offset
         return None
 
+    def code_within(self, start: int, end: int) -> tuple[int, int, int] | None:
+        """The part of those addresses that a code segment fills: its start, its end and its offset."""
+        for s in self.loads:
+            low, high = max(start, s.address), min(end, s.address + s.file_size)
+            if s.flags & PF_X and low < high:
+                return low, high, low - s.address + s.offset
+        return None
+
     def read(self, address: int, size: int) -> bytes:
         """The bytes loaded at an ELF address; fewer than `size`, or none, where its segment ends."""
         for segment in self.loads:

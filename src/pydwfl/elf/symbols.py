@@ -1,5 +1,6 @@
 """Where an ELF file keeps its symbols: .symtab, .dynsym and MiniDebugInfo."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pydwfl.elf.file import PT_DYNAMIC, Elf, Section
@@ -7,6 +8,7 @@ from pydwfl.errors import InputError
 from pydwfl.native.symbols.tables import SymbolColumns, decode, name_offset
 
 STT_NOTYPE, STT_FUNC, STT_GNU_IFUNC = 0, 2, 10
+DT_NEEDED, DT_SONAME = 1, 14
 
 _SHT_SYMTAB, _SHT_DYNSYM, _SHT_GNU_VERSYM = 2, 11, 0x6FFFFFFF
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 4, 5, 6, 10
@@ -57,14 +59,24 @@ def contents(elf: Elf, section: Section) -> memoryview:
 
 def dynamic_tags(elf: Elf) -> dict[int, int]:
     """The entries of the dynamic segment."""
-    tags, entry = {}, elf.layout("WW")
+    return dict(_dynamic_entries(elf))
+
+
+def dynamic_names(elf: Elf, tag: int) -> list[bytes]:
+    """The string of each entry with that tag."""
+    entries = list(_dynamic_entries(elf))
+    names = _loaded(elf, dict(entries).get(_DT_STRTAB, -1))
+    return [bytes(names[at : at + _LONGEST_NAME]).partition(b"\0")[0] for kind, at in entries if kind == tag]
+
+
+def _dynamic_entries(elf: Elf) -> Iterator[tuple[int, int]]:
+    entry = elf.layout("WW")
     if segment := next((s for s in elf.segments if s.type == PT_DYNAMIC), None):
         area = memoryview(elf.data)[segment.offset : segment.offset + segment.file_size]
         for tag, value in entry.iter_unpack(whole_entries(area, entry.size)):
             if not tag:
                 break
-            tags[tag] = value
-    return tags
+            yield tag, value
 
 
 def symbol_size(elf: Elf) -> int:

@@ -21,7 +21,7 @@ class RecordedSystem:
         self.kernel = kernel
         self.host = host
         self.jit = JitWatch(stream, loop, walker)
-        self.tasks = Tasks(stream.build_ids, self.jit, host, loop.contexts)
+        self.tasks = Tasks(stream.build_ids, self.jit, host, loop.contexts, walker.finder)
         # perf writes the samples of --off-cpu at the very end, for tasks that may be long gone.
         self._has_late_samples = any(event.layout.is_off_cpu for event in stream.events)
         self._lost_records = self._lost_samples = 0

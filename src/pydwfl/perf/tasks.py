@@ -1,11 +1,12 @@
 """The processes and threads of a recording, as they are at the record being read."""
 
 from pydwfl.arch import COMPAT_VDSOS
-from pydwfl.binaries.files.finder import FileRequest
+from pydwfl.binaries.files.finder import DELETED, FileRequest, Finder
 from pydwfl.binaries.jit.formats import is_jitdump
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.model import LAST_ADDRESS, decode_text
 from pydwfl.native.records.contexts import ContextTable
+from pydwfl.native.unwind.space import MappedRange
 from pydwfl.perf.format.records import Comm, Exit, Fork, Mmap
 from pydwfl.perf.host import HostFiles
 from pydwfl.perf.jit_watch import JitWatch
@@ -46,8 +47,14 @@ class Tasks:
     """
 
     def __init__(
-        self, build_ids: dict[str, str], jit: JitWatch, host: HostFiles, contexts: ContextTable
+        self,
+        build_ids: dict[str, str],
+        jit: JitWatch,
+        host: HostFiles,
+        contexts: ContextTable,
+        finder: Finder,
     ) -> None:
+        self._finder = finder
         self._host = host
         self._build_ids = build_ids
         self._jit = jit
@@ -89,7 +96,28 @@ class Tasks:
                 mappings.generated.add_dump(record.path)
                 return
         end = min(record.start + record.size, LAST_ADDRESS)
+        # libhugetlbfs copies code into a nameless file.
+        if is_memory or (record.path.endswith(DELETED) and not build_id):
+            self._map_memory(mappings, record.start, end, record.offset, request)
+            return
         mappings.map(record.start, end, record.offset, request)
+        # perf lists a running process's mappings upwards, so a copy of this file's first pages came earlier.
+        below = mappings.generated and record.start and mappings.space.find(record.start - 1)
+        if below and is_anonymous(mappings.file_request(below)):
+            self._restore_code(mappings, mappings.space.find(record.start), below.start, below.end)
+
+    def _map_memory(self, process: Process, start: int, end: int, offset: int, request: FileRequest) -> None:
+        # The first is what it follows directly, if anything; the second is what it replaces.
+        near = process.space.find(start - 1) if start else None, process.space.first_in(start, end)
+        process.map(start, end, offset, request)
+        for mapping in near:
+            self._restore_code(process, mapping, start, end)
+
+    def _restore_code(self, process: Process, file: MappedRange | None, start: int, end: int) -> None:
+        if file and not is_anonymous(process.file_request(file)):
+            from pydwfl.perf.remapped import restore_code
+
+            restore_code(self._finder, process, file, start, end)
 
     def rename(self, record: Comm) -> None:
         name = decode_text(record.name)

@@ -182,10 +182,9 @@ class Finder:
         ):
             return found
         if bundle := self.search_path.bundle:
-            for checker.member in dict.fromkeys(["", path.partition(IN_ZIP)[2]]):
+            for checker.member in dict.fromkeys([path.partition(IN_ZIP)[2], ""]):
                 if found := checker.first(bundle.files.get(request.key, ())):
                     return found
-            checker.member = ""
         if self._follows_changes:
             self._refresh_searches()
         found = self._by_path(checker, path, build_id)

@@ -19,9 +19,11 @@ def open_member(file: TreeFile, name: str, offset: int | None) -> tuple[Elf, str
                 for member in archive.infolist()
                 if (member.filename == name if name else member.header_offset <= (offset or -1))
             ]
-            if not members:
-                raise FileProblem(file.place, f"a zip file without {name or 'a library at that offset'}")
-            return _read(file, stream, max(members, key=lambda member: member.header_offset))
+            if members:
+                elf, found, start = _read(file, stream, max(members, key=lambda member: member.header_offset))
+                if name or 0 <= (offset or 0) - start < len(elf.data):
+                    return elf, found, start
+            raise FileProblem(file.place, f"a zip file without {name or 'a library at that offset'}")
     except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error):
         raise FileProblem(file.place, "not a zip file" if name else NOT_ELF) from None
     except OSError as error:

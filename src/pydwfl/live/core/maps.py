@@ -9,7 +9,7 @@ from pydwfl.elf.file import PF_W, PF_X, Elf, Segment
 from pydwfl.errors import InputError
 from pydwfl.live.core.file import AT_ENTRY, AT_EXECFN, AT_PHDR, AT_SYSINFO_EHDR, CoreFile
 from pydwfl.live.core.link_map import LinkMapEntry, link_map, matches_loaded_data
-from pydwfl.live.loaded import ANONYMOUS, HEADER_BYTES, loaded_build_id
+from pydwfl.live.loaded import ANONYMOUS, HEADER_BYTES, loaded_build_id, replaced_code
 from pydwfl.unwind.space import space_with_jit
 
 _LARGEST_PAGE = 1 << 16
@@ -61,15 +61,29 @@ class CoreMap:
         entry = core.auxv.get(AT_ENTRY, 0)
         program = next((file.path for file in core.files if file.start <= entry < file.end), None)
         headers: dict[str, int] = {}
+        ends: dict[str, int] = {}
+        gaps = []
         for start, end, offset, path in core.files:
             if offset == 0:
                 headers[path] = start
             # gdb writes no segment for a mapping that it does not dump, so such a one may be code too.
             segment = core.segment_at(start)
             if segment is None or segment.flags & PF_X:
-                image = self._program_image if path == program else None
-                request = FileRequest(path, self._build_id_at(headers.get(path)), image)
-                self._map(start, end - start, offset, request)
+                self._map_listed(path, path == program, headers.get(path), start, end, offset)
+            if offset and path in headers and ends[path] < start:
+                gaps.append((path, headers[path], ends[path], start))
+            ends[path] = end
+        # A gap may hold a copy of the file's code. That may itself be listed, as huge pages are.
+        for path, base, start, end in gaps:
+            code = replaced_code(core.read_up_to(base, HEADER_BYTES), base, start, end)
+            if code and (segment := core.segment_at(code[0])) and segment.flags & PF_X:
+                self._map_listed(path, path == program, base, *code)
+
+    def _map_listed(
+        self, path: str, is_program: bool, base: int | None, start: int, end: int, offset: int
+    ) -> None:
+        request = FileRequest(path, self._build_id_at(base), self._program_image if is_program else None)
+        self._map(start, end - start, offset, request)
 
     def _map_linked_files(self) -> None:
         core = self._core

@@ -16,9 +16,10 @@ from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.elf.file import MAGIC, Elf, open_regular_file
 from pydwfl.errors import InputError
-from pydwfl.live.loaded import ANONYMOUS, HEADER_BYTES, loaded_build_id
+from pydwfl.live.loaded import ANONYMOUS, HEADER_BYTES, loaded_build_id, replaced_code
 from pydwfl.live.process.procfs import ProcessFolder, Region, parse_maps
 from pydwfl.model import Stack
+from pydwfl.native.unwind.space import MappedRange
 from pydwfl.unwind.space import AddressSpace, space_with_jit
 
 _CODE_LINE = re.compile(rb"^\S+ ..x.*", re.MULTILINE)
@@ -145,11 +146,32 @@ class ProcessMap:
                 space.map(
                     region.start, region.end, region.offset, request.path, request.build_id, request.image
                 )
+        self._restore_code(space, code, parts, chroot)
         if any(request.path != ANONYMOUS for region, request in self.code.items() if region not in code):
             self._restless_until = time.monotonic() + _RESTLESS_SECONDS
         self.code, self.space = code, space
         self._index_code()
         return True
+
+    def _restore_code(
+        self,
+        space: AddressSpace,
+        code: dict[Region, FileRequest],
+        parts: dict[int, list[Region]],
+        chroot: str,
+    ) -> None:
+        """Finds the anonymous code that lies between the parts of a file."""
+        file: list[Region] = []
+        for region in self._regions or ():
+            if region not in code or code[region].path != ANONYMOUS:
+                file = parts[region.start] if region.inode and not parts[region.start][0].offset else file
+            elif file and region.end <= file[-1].start:
+                headers = self._read(file[0], HEADER_BYTES)
+                if place := replaced_code(headers, file[0].start, region.start, region.end):
+                    request = next(filter(None, map(code.get, file)), None) or self._identify(
+                        file[0], file, chroot
+                    )
+                    space.map(*place, request.path, request.build_id, request.image)
 
     def _index_code(self) -> None:
         self._bounds = [bound for region in self.code for bound in (region.start, region.end)]
@@ -182,7 +204,8 @@ class ProcessMap:
         # Overlay file systems number a file in two ways, and an upgrade may bring back the same build.
         with suppress(InputError):
             former = self._root + path.removesuffix(DELETED)
-            if request.build_id and Elf.open(former).build_id == request.build_id:
+            elf, mapping = Elf.open(former), MappedRange(region.start, region.end, region.offset, 0)
+            if request.build_id and elf.build_id == request.build_id and not request.misfit(elf, mapping):
                 return request
         if not start_of_file.startswith(MAGIC):
             return FileRequest(ANONYMOUS)  # shared memory, or a JIT's scratch file
@@ -194,6 +217,11 @@ class ProcessMap:
         for link in f"map_files/{region.start:x}-{region.end:x}", "exe":
             with suppress(OSError, InputError):
                 if os.readlink(link_path := f"/proc/{self._tid}/{link}") == region.path:
+                    return _read_file(link_path)
+        with suppress(OSError, InputError):  # a memfd is usually still open
+            for link_path in (f"/proc/{self._tid}/fd/{name}" for name in os.listdir(f"/proc/{self._tid}/fd")):
+                version = _version(link_path)
+                if version and version.inode == region.inode and os.readlink(link_path) == region.path:
                     return _read_file(link_path)
         if request.build_id and self._finder.find(request, [self.arch]).binary:
             return None
