@@ -13,6 +13,7 @@ from support import run
 from support.cores import core_of
 from support.elf_files import ID, OTHER_ID, library, put
 from support.native_perf import record
+from support.perf_writer import DWARF_FIELDS, PerfData
 from support.spinners import BASE, PAGE, code_of, leaves, local_recording, run_in
 from support.spinners import build as spinner
 from support.targets import build, functions, started
@@ -78,6 +79,19 @@ def test_in_a_core(built, chain):
         [stack] = core.stacks().values()
     path.unlink()
     assert callers(stack, "crash") == chain
+
+
+def test_the_summary_says_how_to_supply_a_memfd(tmp_path):
+    data = PerfData()
+    data.event("cycles", DWARF_FIELDS, user_register_mask=0x180)
+    address, size, offset = code_of(spinner("work"))
+    data.mmap(1, BASE + address, size, "/memfd:plugin (deleted)", offset)
+    data.sample(1, ip=BASE + address, registers=[0x7000, BASE + address], stack=bytes(64))
+    names, summary = leaves(data.write(tmp_path / "perf.data"))
+    assert names == [None]
+    assert any("memfd's name" in text for text in summary.advice)
+    put(tmp_path / "tree/plugin", spinner("work"))
+    assert leaves(tmp_path / "perf.data", search=tmp_path / "tree")[0] == ["work"]
 
 
 def large_library():

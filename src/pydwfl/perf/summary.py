@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pydwfl import arch
 from pydwfl.binaries.files.finder import Attempt, FileRequest, Lookup
-from pydwfl.binaries.files.lookup import OVERWRITTEN, rejected
+from pydwfl.binaries.files.lookup import MEMFD, OVERWRITTEN, rejected
 from pydwfl.libdw.library import too_old_for
 from pydwfl.model import path_text
 from pydwfl.native.records.constants import RecordType
@@ -218,12 +218,20 @@ def _advice_on_ends(
     absent = [use.path for use in files if use.is_absent]
     if set(absent) - arch.KERNEL_PAGES:
         advice.append(
-            "Give the recorded machine's files with --symfs ROOT, its `perf archive` with --buildid-dir, "
-            "or a build tree with --search."
+            "Give the recorded machine's files with --symfs ROOT, or a build tree with --search; "
+            "or run `pydwfl archive` there, and read its bundle."
         )
     if "[vdso]" in absent:
+        has_id = any(use.path == "[vdso]" and use.build_id for use in files)
         advice.append(
-            "The vDSO is in the recorded machine's ~/.debug or `perf archive`: pass that as --buildid-dir."
+            "The vDSO is part of the recorded kernel: run `pydwfl archive` under it, and read the bundle"
+            + ("; or pass that machine's ~/.debug as --buildid-dir." if has_id else ".")
+        )
+    memfds = (m.name for m in walker.sites.modules if m.stacks_cut and not isinstance(m, FileModule))
+    if memfd := next((name for name in memfds if name and name.startswith(MEMFD)), None):
+        advice.append(
+            f"Code ran from {memfd}. If that is a library, pass its folder as --search; "
+            "unless you record with --buildid-mmap, its file must have the memfd's name."
         )
     if "truncated" in ends:
         size = max(event.user_stack_size for event in stream.events)
