@@ -7,22 +7,19 @@ it failed; from then on every callback fails at once, and the exception is raise
 from array import array
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pydwfl.elf.file import Elf
-from pydwfl.errors import LibraryError, UsageError, checked_integer, checked_word
+from pydwfl.errors import InputError, LibraryError, UsageError, checked_integer, checked_word
 from pydwfl.libdw.library import take_error
 from pydwfl.model import ByteOrder
 from pydwfl.native import ffi, lib
 from pydwfl.native.callbacks import keep_exception
 
-# Quoted where used: `from __future__ import annotations` would make each NamedTuple slow to define.
 if TYPE_CHECKING:
     from pydwfl.native._core import Array, CData, Dwfl, Dwfl_Frame, Dwfl_Thread, Pointer
 
-_WORD_MASK = (1 << 64) - 1
 _MOST_THREADS = 1 << 18
-_CALLBACK_DEPTH = 16
 _BYTES = bytes, bytearray, memoryview
 _LARGEST_REGISTER = 0xFFFF
 _SIGNATURE_MASK = -2  # libdw's number for the bits to clear in signed return addresses
@@ -81,21 +78,48 @@ class Callbacks(Protocol):
         """Calls `thread.state_registers` and `thread.state_register_pc`."""
 
 
-class WalkFrame(NamedTuple):
-    pc: int
-    is_activation: bool
-    """False if `pc` is a return address, whose function and line are those of `pc - 1`."""
+class Attached:
+    """The threads that a Dwfl unwinds. The caller serialises calls and keeps the Dwfl open."""
+
+    def __init__(self, dwfl: "Dwfl") -> None:
+        # A copy of the pointer: our cycle through `_self` must not keep the session's own alive.
+        self._dwfl = ffi.cast("Dwfl *", dwfl)
+        self._self = ffi.new_handle(self)
+        self._exception: BaseException | None = None
+        self._tids: list[int] = []
+        self.unreadable: int | None = None
+        """The last address that `memory_read` refused in the latest step."""
+
+    def lacks(self, address: int) -> bool:
+        """Whether the word there is known to be unreadable, before libdw has tried."""
+        return False
+
+    def threads(self) -> list[int]:
+        self._tids = []
+        if error := self._call(lib.dwfl_getthreads, lib.py_on_thread):
+            raise InputError(f"dwfl_getthreads: {error}")
+        return self._tids
+
+    def run(self, tid: int, on_frame: "Callable[[Dwfl_Frame], bool]") -> str | None:
+        """Walks for as long as `on_frame` returns true. Returns libdw's error, if any."""
+        self._on_frame = on_frame
+        try:
+            return self._call(lib.dwfl_getthread_frames, tid, lib.py_on_frame)
+        finally:
+            del self._on_frame  # which may hold the session
+
+    def _call(self, function: Callable[..., int], *arguments: object) -> str | None:
+        self.unreadable = self._exception = None
+        lib.dwfl_errno()
+        status = function(self._dwfl, *arguments, self._self)
+        if self._exception is not None:
+            exception, self._exception = self._exception, None
+            raise exception
+        return take_error() if status == -1 else None
 
 
-class Walk(NamedTuple):
-    frames: list[WalkFrame]
-    """Innermost first."""
-    error: str | None
-    """Why the walk stopped short; None if libdw found the outermost frame."""
-
-
-class Attachment:
-    """The one `dwfl_attach_state` of a Dwfl. The caller serialises calls and keeps the Dwfl open."""
+class Attachment(Attached):
+    """The one `dwfl_attach_state` of a Dwfl."""
 
     def __init__(
         self,
@@ -105,8 +129,7 @@ class Attachment:
         address_size: int,
         order: ByteOrder,
     ) -> None:
-        # A copy of the pointer: our cycle through `_self` must not keep the session's own alive.
-        self._dwfl = ffi.cast("Dwfl *", dwfl)
+        super().__init__(dwfl)
         self._callbacks = callbacks
         self._word_size = address_size
         self._address_mask = (1 << 8 * address_size) - 1
@@ -115,58 +138,9 @@ class Attachment:
         ident = b"\x7fELF" + bytes([address_size // 4, 1 if order == "little" else 2, 1]) + bytes(9)
         header = ident + (3).to_bytes(2, order) + machine.to_bytes(2, order) + (1).to_bytes(4, order)
         self.header = Elf.from_bytes(header.ljust(64, b"\0"), "backend")
-        self._self = ffi.new_handle(self)
         self._pc = ffi.new("Dwarf_Addr *")
-        self._is_activation = ffi.new("bool *")
-        self._exception: BaseException | None = None
-        self.unreadable: int | None = None
-        """The last address that `memory_read` refused in the latest step."""
         if not lib.dwfl_attach_state(dwfl, self.header.handle.native, 1, _THREAD_CALLBACKS, self._self):
             raise LibraryError(f"dwfl_attach_state: {take_error()}")
-
-    def walk(self, tid: int, max_frames: int, reason_to_stop: Callable[[int], str | None]) -> Walk:
-        """libdw's own walk of the whole stack. It ends where `reason_to_stop(address)` gives one."""
-        _require_room_for_calls(_CALLBACK_DEPTH)
-        frames: list[WalkFrame] = []
-        reason: str | None = None
-        missing_register = -1
-
-        def reason_at(pc: int, is_first: bool) -> str | None:
-            # Whether libdw will look up a caller at pc or at pc - 1 is not known until it has done so.
-            return (
-                reason_to_stop(pc)
-                if is_first
-                else reason_to_stop((pc - 1) & _WORD_MASK) or reason_to_stop(pc)
-            )
-
-        def on_frame(frame: "Dwfl_Frame") -> bool:
-            nonlocal reason, missing_register
-            if len(frames) == max_frames:
-                reason = f"stopped after max_frames ({max_frames})"
-                return False
-            self.unreadable = None
-            lib.dwfl_frame_pc(frame, self._pc, ffi.NULL)
-            pc, is_first = self._pc[0], not frames
-            if reason := reason_at(pc, is_first):
-                frames.append(WalkFrame(pc, is_first))
-                return False
-            lib.dwfl_frame_pc(frame, self._pc, self._is_activation)
-            is_activation = self._is_activation[0]
-            frames.append(WalkFrame(pc, is_activation))
-            # That call tried the next step. If it failed, libdw tries again with whatever was reported since.
-            if reason := reason_at(pc, is_first):
-                return False
-            address = pc if is_activation else (pc - 1) & _WORD_MASK
-            missing_register = lib.pd_dwfl_missing_register(self._dwfl, frame, address)
-            return True
-
-        error = self._run(tid, on_frame)
-        # libdw takes a return address that it could not work out for the end of the stack.
-        if reason is None and self.unreadable is not None:
-            reason = f"memory at {self.unreadable:#x} could not be read"
-        if reason is None and missing_register >= 0:
-            reason = f"the value of DWARF register {missing_register} is needed, and is not known"
-        return Walk(frames, reason or error)
 
     def step(self, tid: int, numbers: "Array[int]", values: "Pointer[int]") -> tuple[int, int] | None:
         """Takes one step, and puts the caller's registers with those DWARF `numbers` in `values`.
@@ -184,24 +158,18 @@ class Attachment:
             callers.append((self._pc[0], lib.pd_dwfl_frame_registers(frame, numbers, len(numbers), values)))
             return False
 
-        self._run(tid, on_frame)
+        self.run(tid, on_frame)
         return callers[-1] if callers else None
 
-    def _run(self, tid: int, on_frame: "Callable[[Dwfl_Frame], bool]") -> str | None:
-        self._on_frame = on_frame
+    def run(self, tid: int, on_frame: "Callable[[Dwfl_Frame], bool]") -> str | None:
+        error = super().run(tid, on_frame)
+        return f"no such thread: next_thread never gave {tid}" if self._out_of_threads else error
+
+    def _call(self, function: Callable[..., int], *arguments: object) -> str | None:
         self._previous_tid: int | None = None
         self._seen_tids: set[int] = set()
         self._out_of_threads = False
-        self.unreadable = self._exception = None
-        lib.dwfl_errno()
-        status = lib.dwfl_getthread_frames(self._dwfl, tid, lib.py_on_frame, self._self)
-        del self._on_frame  # which may hold the session
-        if self._exception is not None:
-            exception, self._exception = self._exception, None
-            raise exception
-        if self._out_of_threads:
-            return f"no such thread: next_thread never gave {tid}"
-        return take_error() if status == -1 else None
+        return super()._call(function, *arguments)
 
     def _next_thread(self) -> int:
         tid = self._callbacks.next_thread(self._previous_tid)
@@ -245,12 +213,6 @@ class Attachment:
         return True
 
 
-def _require_room_for_calls(depth: int) -> None:
-    """Raises RecursionError now, if it would be raised on the way into a callback and lost."""
-    if depth:
-        _require_room_for_calls(depth - 1)
-
-
 @ffi.def_extern(error=-1, onerror=keep_exception)
 def py_next_thread(_dwfl: "Dwfl", argument: "CData", thread_argument: "Pointer[CData]") -> int:
     thread_argument[0] = argument
@@ -272,9 +234,16 @@ def py_set_initial_registers(thread: "Dwfl_Thread", argument: "CData") -> bool:
 
 @ffi.def_extern(error=lib.DWARF_CB_ABORT, onerror=keep_exception)
 def py_on_frame(frame: "Dwfl_Frame", argument: "CData") -> int:
-    attachment: Attachment = ffi.from_handle(argument)
+    attachment: Attached = ffi.from_handle(argument)
     go_on = attachment._exception is None and attachment._on_frame(frame)
     return lib.DWARF_CB_OK if go_on else lib.DWARF_CB_ABORT
+
+
+@ffi.def_extern(error=lib.DWARF_CB_ABORT, onerror=keep_exception)
+def py_on_thread(thread: "Dwfl_Thread", argument: "CData") -> int:
+    attachment: Attached = ffi.from_handle(argument)
+    attachment._tids.append(lib.dwfl_thread_tid(thread))
+    return lib.DWARF_CB_OK
 
 
 _THREAD_CALLBACKS = ffi.new(

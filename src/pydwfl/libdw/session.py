@@ -14,7 +14,7 @@ from pydwfl.model import ByteOrder
 from pydwfl.native import ffi, lib, without_gil
 
 if TYPE_CHECKING:
-    from pydwfl.native._core import Dwarf, Dwarf_CFI, Dwfl, Dwfl_Module
+    from pydwfl.native._core import Dwarf, Dwarf_CFI, Dwfl, Dwfl_Callbacks, Dwfl_Module
 
 
 def _end(dwfl: Dwfl, borrowed: list[Elf]) -> None:
@@ -50,8 +50,9 @@ class SessionModule:
 class Session:
     """The unguarded core of `Dwfl`, which the rest of pydwfl uses directly. Ends when collected."""
 
-    def __init__(self, *, system_debug_files: bool) -> None:
-        handle = lib.pd_dwfl_begin(system_debug_files)
+    def __init__(self, callbacks: Dwfl_Callbacks | None = None) -> None:
+        """Without `callbacks`, libdw looks for no file."""
+        handle = lib.dwfl_begin(callbacks or lib.pd_dwfl_callbacks())
         if not handle:
             raise LibraryError(f"dwfl_begin: {take_error()}")
         self.handle = ffi.cast("Dwfl *", handle)  # a copy to watch: collecting it ends the Dwfl
@@ -64,10 +65,14 @@ class Session:
     def is_open(self) -> bool:
         return self._finalizer.alive
 
-    def report(self, elf: Elf, bias: int = 0) -> SessionModule:
-        """Reports an open file as a module, without giving libdw a descriptor to hold."""
+    def lend(self, elf: Elf) -> None:
+        """Keeps a file open until libdw has ended."""
         self._borrowed.append(elf)
-        start, end = ((address + bias) % (1 << 64) for address in elf.span)
+
+    def report(self, elf: Elf) -> SessionModule:
+        """Reports an open file as a module, without giving libdw a descriptor to hold."""
+        self.lend(elf)
+        start, end = elf.span
         reference = lib.elf_begin(-1, lib.ELF_C_READ, elf.handle.native)
         module = lib.pd_dwfl_report_open_elf(self.handle, b"module", reference, start, end)
         if not module:
@@ -82,7 +87,7 @@ class Session:
         self, callbacks: Callbacks, machine: int, address_size: int, byte_order: ByteOrder
     ) -> Attachment:
         attachment = Attachment(self.handle, callbacks, machine, address_size, byte_order)
-        self._borrowed.append(attachment.header)
+        self.lend(attachment.header)
         return attachment
 
     def end(self) -> None:

@@ -45,7 +45,7 @@ class Binary:
     def __init__(self, elf: Elf, find_debug_file: RelatedFile, find_dwz_file: RelatedFile) -> None:
         self.elf = elf
         elf.list_cfi_index_first()
-        self.session = Session(system_debug_files=False)
+        self.session = Session()
         self.module = self.session.report(elf)
         self._find_debug_file = find_debug_file
         self._find_dwz_file = find_dwz_file

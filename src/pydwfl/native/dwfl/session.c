@@ -23,13 +23,39 @@ static int find_no_debug_file(Dwfl_Module *module UNUSED, void **userdata UNUSED
     return -1;
 }
 
-Dwfl *pd_dwfl_begin(bool system_debug_files)
+const Dwfl_Callbacks *pd_dwfl_callbacks(void)
 {
-    /* Not dwfl_standard_find_debuginfo, which may start a download in the middle of a walk. */
-    static const Dwfl_Callbacks by_build_id = {hand_over_elf, dwfl_build_id_find_debuginfo,
-                                               dwfl_offline_section_address, NULL};
-    static const Dwfl_Callbacks never = {hand_over_elf, find_no_debug_file, dwfl_offline_section_address, NULL};
-    return dwfl_begin(system_debug_files ? &by_build_id : &never);
+    static const Dwfl_Callbacks callbacks = {hand_over_elf, find_no_debug_file, dwfl_offline_section_address, NULL};
+    return &callbacks;
+}
+
+typedef struct {
+    Dwfl_Module **found;
+    size_t count;
+} module_list;
+
+static int list_module(Dwfl_Module *module, void **userdata UNUSED, const char *name UNUSED, Dwarf_Addr base UNUSED,
+                       void *argument)
+{
+    module_list *list = argument;
+    if (list->found)
+        list->found[list->count] = module;
+    list->count++;
+    return DWARF_CB_OK;
+}
+
+size_t pd_dwfl_modules(Dwfl *dwfl, Dwfl_Module **found)
+{
+    module_list list = {found, 0};
+    dwfl_getmodules(dwfl, list_module, &list, 0);
+    return list.count;
+}
+
+void pd_dwfl_set_userdata(Dwfl_Module *module, void *value)
+{
+    void **userdata;
+    dwfl_module_info(module, &userdata, NULL, NULL, NULL, NULL, NULL, NULL);
+    *userdata = value;
 }
 
 Dwfl_Module *pd_dwfl_report_open_elf(Dwfl *dwfl, const char *name, Elf *elf, Dwarf_Addr start, Dwarf_Addr end)
@@ -39,10 +65,8 @@ Dwfl_Module *pd_dwfl_report_open_elf(Dwfl *dwfl, const char *name, Elf *elf, Dwa
         elf_end(elf);
         return NULL;
     }
-    void **userdata;
     Dwarf_Addr bias;
-    dwfl_module_info(module, &userdata, NULL, NULL, NULL, NULL, NULL, NULL);
-    *userdata = elf;
+    pd_dwfl_set_userdata(module, elf);
     return dwfl_module_getelf(module, &bias) ? module : NULL;
 }
 
@@ -68,19 +92,60 @@ static bool row_is_fatal(Dwarf_Frame *row)
     return false;
 }
 
-/* The row that libdw's unwinder would use, for the caller to free; or NULL. */
+/* The row in one of a module's tables, for the caller to free; or NULL. */
+static Dwarf_Frame *row_in(Dwarf_CFI *(*table)(Dwfl_Module *, Dwarf_Addr *), Dwfl_Module *module, Dwarf_Addr address)
+{
+    Dwarf_Addr bias;
+    Dwarf_Frame *row;
+    Dwarf_CFI *cfi = module ? table(module, &bias) : NULL;
+    return cfi && dwarf_cfi_addrframe(cfi, address - bias, &row) == 0 ? row : NULL;
+}
+
+/* The row that libdw's unwinder would use. */
 static Dwarf_Frame *row_at(Dwfl *dwfl, Dwarf_Addr address)
 {
     Dwfl_Module *module = dwfl_addrmodule(dwfl, address);
-    Dwarf_CFI *(*const tables[])(Dwfl_Module *, Dwarf_Addr *) = {dwfl_module_eh_cfi, dwfl_module_dwarf_cfi};
-    for (size_t i = 0; module && i < sizeof tables / sizeof *tables; i++) {
-        Dwarf_Addr bias;
-        Dwarf_Frame *row;
-        Dwarf_CFI *cfi = tables[i](module, &bias);
-        if (cfi && dwarf_cfi_addrframe(cfi, address - bias, &row) == 0)
-            return row;
-    }
-    return NULL;
+    Dwarf_Frame *row = row_in(dwfl_module_eh_cfi, module, address);
+    return row ? row : row_in(dwfl_module_dwarf_cfi, module, address);
+}
+
+bool pd_dwfl_has_eh_row(Dwfl_Module *module, Dwarf_Addr address)
+{
+    Dwarf_Frame *row = row_in(dwfl_module_eh_cfi, module, address);
+    bool found = row;
+    free(row);
+    return found;
+}
+
+bool pd_dwfl_row_is_signal(Dwfl *dwfl, Dwarf_Addr address)
+{
+    Dwarf_Frame *row = row_at(dwfl, address);
+    bool is_signal = false;
+    if (row)
+        dwarf_frame_info(row, NULL, NULL, &is_signal);
+    free(row);
+    return is_signal;
+}
+
+static Dwarf_Addr return_slot(Dwarf_Frame *row, Dwfl_Frame *frame)
+{
+    Dwarf_Op scratch[3], *ops, *cfa;
+    size_t count, cfa_count;
+    Dwarf_Word base;
+    if (dwarf_frame_register(row, dwarf_frame_info(row, NULL, NULL, NULL), scratch, &ops, &count) != 0 ||
+        ops != scratch || count == 0 || ops[0].atom != DW_OP_call_frame_cfa ||
+        ops[count - 1].atom == DW_OP_stack_value || dwarf_frame_cfa(row, &cfa, &cfa_count) != 0 || cfa_count != 1 ||
+        cfa->atom != DW_OP_bregx || dwfl_frame_reg(frame, (unsigned)cfa->number, &base) != 0)
+        return 0;
+    return base + cfa->number2 + (count > 1 ? ops[1].number : 0);
+}
+
+Dwarf_Addr pd_dwfl_return_slot(Dwfl *dwfl, Dwfl_Frame *frame, Dwarf_Addr address)
+{
+    Dwarf_Frame *row = row_at(dwfl, address);
+    Dwarf_Addr slot = row ? return_slot(row, frame) : 0;
+    free(row);
+    return slot;
 }
 
 bool pd_dwfl_row_is_fatal(Dwfl *dwfl, Dwarf_Addr address)
