@@ -8,7 +8,7 @@ from pydwfl.libdw import cfi_guard
 from pydwfl.libdw.gate import Gate, while_open
 from pydwfl.libdw.search import build_id_of, module_path, text_of
 from pydwfl.model import ByteOrder
-from pydwfl.native import ffi, lib
+from pydwfl.native import ffi, lib, without_gil
 from pydwfl.native.dwfl.libelf import ElfHandle
 from pydwfl.tables import cached_property
 
@@ -76,7 +76,7 @@ class ModuleFiles:
     def open_dwarf(self) -> None:
         if self._has_safe_dwarf:
             return
-        if dwarf := lib.dwfl_module_getdwarf(self.handle, ffi.new("Dwarf_Addr *")):
+        if dwarf := without_gil(lib.dwfl_module_getdwarf)(self.handle, ffi.new("Dwarf_Addr *")):
             if self.handle not in self.gate.search.have_dwz:
                 lib.pd_dwarf_set_dwz(dwarf, ffi.NULL)
             cfi_guard.defuse_debug_frame(self._watch(lib.dwarf_getelf(dwarf)))

@@ -11,7 +11,7 @@ from pydwfl.libdw.gate import Gate
 from pydwfl.libdw.library import take_error
 from pydwfl.libdw.module import ElfKind, Module, ModuleFiles
 from pydwfl.libdw.process import process_error
-from pydwfl.native import ffi, lib
+from pydwfl.native import ffi, lib, without_gil
 
 if TYPE_CHECKING:
     from pydwfl.native._core import Dwfl_Module
@@ -75,10 +75,12 @@ class Modules:
         lib.dwfl_report_begin(self._dwfl)
         for files in self._files.values():
             lib.dwfl_report_module(self._dwfl, files.name, files.start, files.end)
-        status = lib.dwfl_linux_proc_report(self._dwfl, pid)
+        status = without_gil(lib.dwfl_linux_proc_report)(self._dwfl, pid)
         lib.dwfl_report_end(self._dwfl, ffi.NULL, ffi.NULL)
         for handle in self._new_handles():
-            self._files[handle] = earlier.pop(handle) if handle in earlier else ModuleFiles(self._gate, handle)
+            self._files[handle] = (
+                earlier.pop(handle) if handle in earlier else ModuleFiles(self._gate, handle)
+            )
             self._files[handle].is_reported, pids[handle] = True, pid
         for handle, files in earlier.items():
             self._public.pop(handle, None)
@@ -91,7 +93,7 @@ class Modules:
             raise UsageError("core_file_report must be the first report; make a new Dwfl")
         self._gate.session.lend(core.elf)
         program = os.fsencode(core.executable) if core.executable else ffi.NULL
-        status = lib.dwfl_core_file_report(self._dwfl, core.elf.handle.native, program)
+        status = without_gil(lib.dwfl_core_file_report)(self._dwfl, core.elf.handle.native, program)
         error = take_error()
         for handle in self._new_handles():
             files = self._files[handle] = ModuleFiles(self._gate, handle)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pydwfl.errors import InputError, UsageError
 from pydwfl.libdw.attachment import Attached
 from pydwfl.libdw.library import take_error
-from pydwfl.native import lib
+from pydwfl.native import lib, without_gil
 
 if TYPE_CHECKING:
     from pydwfl.native._core import Dwfl, Dwfl_Frame
@@ -75,6 +75,9 @@ class AttachedProcess(Attached):
                 self._lost = None
             if not has_started:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _call(self, function: Callable[..., int], *arguments: object) -> str | None:
+        return super()._call(without_gil(function), *arguments)  # a thread may be slow to stop
 
     def _may_still_hold(self, tid: int) -> bool:
         _, tracer = self._status(tid) or ("", 0)

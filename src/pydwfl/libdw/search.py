@@ -166,7 +166,7 @@ def py_find_debuginfo(
 def module_path(module: "Dwfl_Module") -> str:
     """The file that libdw opened by itself, or else the name under which the module was reported."""
     path = ffi.new("char **")
-    name = lib.dwfl_module_info(module, *[ffi.NULL] * 5, path, ffi.NULL)
+    name = lib.dwfl_module_info(module, ffi.NULL, ffi.NULL, ffi.NULL, ffi.NULL, ffi.NULL, path, ffi.NULL)
     return text_of(path[0] or name) or ""
 
 
