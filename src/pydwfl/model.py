@@ -6,9 +6,34 @@ those keep their names, and a new field goes last, with a default.
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer as Buffer  # type checkers bring their own
+else:
+    Buffer = object
 
 ByteOrder: TypeAlias = Literal["little", "big"]
+End: TypeAlias = Literal[
+    "complete",
+    "truncated",
+    "missing-binary",
+    "mismatched-binary",
+    "no-unwind-info",
+    "unmapped",
+    "bad-frame",
+    "max-stack",
+    "recorded",
+    "no-user-stack",
+    "other-stack",
+    "skid",
+    "stitched",
+]
+"""Why a stack ends."""
+Via: TypeAlias = Literal[
+    "registers", "cfi", "exidx", "signal", "stub", "frame-pointer", "recorded", "stitched", "interpreter"
+]
+"""How a frame was found."""
 LAST_ADDRESS = (1 << 64) - 1
 
 
@@ -96,7 +121,7 @@ class Frame(NamedTuple):
     line: int | None
     inlined: bool
     kernel: bool
-    via: str
+    via: Via
 
 
 class NamelessFrame(Frame):
@@ -105,7 +130,7 @@ class NamelessFrame(Frame):
     start: int
 
 
-def frames_at(location: Location, pc: int, is_activation: bool, via: str) -> list[Frame]:
+def frames_at(location: Location, pc: int, is_activation: bool, via: Via) -> list[Frame]:
     """The inlined frames at `location`, then the physical one."""
     module, build_id, _, address, function, symbol, offset, kernel, file, line, inlined, start = location
     place = pc, is_activation, module, build_id, address
@@ -123,7 +148,7 @@ class Stack:
     __slots__ = ("_frames", "end", "pcs", "sps")
 
     def __init__(
-        self, pcs: list[int], end: str, name_frames: Callable[[], list[Frame]], sps: list[int] | None = None
+        self, pcs: list[int], end: End, name_frames: Callable[[], list[Frame]], sps: list[int] | None = None
     ) -> None:
         self.pcs = pcs
         self.sps = [] if sps is None else sps
@@ -157,5 +182,5 @@ class Sample(NamedTuple):
     event: str
     period: int
     arch: str | None
-    end: str
+    end: End
     frames: list[Frame]

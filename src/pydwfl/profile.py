@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from pydwfl.errors import UsageError, checked_integer
 from pydwfl.locks import Lock
-from pydwfl.model import Frame, InlinedCall, Location, NamelessFrame, Sample, Stack, frames_at
+from pydwfl.model import End, Frame, InlinedCall, Location, NamelessFrame, Sample, Stack, frames_at
 from pydwfl.native.totals import Timeline, Totals
 from pydwfl.tables import Memo, Numbering
 
 _LARGEST_COUNT = (1 << 64) - 1
-_UNLABELLED = Sample(None, None, None, None, None, "samples", 1, None, "", [])
+_UNLABELLED = Sample(None, None, None, None, None, "samples", 1, None, "complete", [])
 
 
 class Context(NamedTuple):
@@ -21,7 +21,7 @@ class Context(NamedTuple):
     comm: str | None
     pid: int | None
     tid: int | None
-    end: str
+    end: End
 
 
 class ProfileEntry(NamedTuple):
@@ -57,7 +57,7 @@ class ProfileStack(NamedTuple):
     comm: str | None
     pid: int | None
     tid: int | None
-    end: str
+    end: End
 
 
 class Profile:
@@ -205,7 +205,7 @@ class Profile:
 
 
 def _frames_at(location: Location) -> list[ProfileFrame]:
-    frames = frames_at(location, pc=0, is_activation=False, via="")
+    frames = frames_at(location, pc=0, is_activation=False, via="recorded")
     return [ProfileFrame._make(getattr(frame, name) for name in ProfileFrame._fields) for frame in frames]
 
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 from pydwfl.binaries.files.finder import Path
 from pydwfl.errors import UsageError, checked_integer, checked_paths
 from pydwfl.fleet.profiler import FileProfiler, FileResult, MergedFiles
-from pydwfl.perf.recording import Options
+from pydwfl.keywords import lists_keywords
+from pydwfl.perf.recording import Opener, Options
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
 MOST_JOBS = 256
 
 
+@lists_keywords(Options, Opener)
 def profile_files(
-    paths: Iterable[Path],
+    paths: Path | Iterable[Path],
     executor: "Executor | None" = None,
     *,
     jobs: int = 1,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self, TypeAlias, Unpack
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.kernel.symbols import KernelSymbols
 from pydwfl.binaries.symbols.namer import Namer
-from pydwfl.errors import InputError, UsageError, optional_path
+from pydwfl.errors import InputError, UsageError, checked_paths, optional_path
+from pydwfl.keywords import lists_keywords
 from pydwfl.locks import Lock
 from pydwfl.model import Sample
 from pydwfl.native.records.batcher import thread_and_end
@@ -198,7 +199,7 @@ class Opener:
         *,
         symfs: Path | None = None,
         buildid_dir: Path | None = None,
-        search: Iterable[Path] = (),
+        search: Path | Iterable[Path] = (),
         debuginfod: bool = False,
         kallsyms: Path | None = None,
         vmlinux: Path | None = None,
@@ -220,6 +221,7 @@ class Opener:
         off_cpu: bool = False,
     ) -> None:
         self._selection = Selection(pid, tid, comm, event, time, cpu, off_cpu)
+        search = checked_paths("search", search or ())
         self._finder = Finder(
             symfs=symfs, buildid_dir=buildid_dir, search=search, debuginfod=debuginfod, needs_cache=False
         )
@@ -279,6 +281,7 @@ def _open_stream(source: Input, keeps_bytes: bool) -> "tuple[RecordStream, Bundl
         raise
 
 
+@lists_keywords(Options, Opener)
 def open(source: Input = "perf.data", **options: Unpack[Options]) -> Recording:
     """Opens a perf.data: a path, "-" for standard input, or a binary file."""
     return Opener(**options).open(source)

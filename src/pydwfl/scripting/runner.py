@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 from pydwfl.binaries.files.finder import Path
 from pydwfl.errors import InputError, UsageError, checked_path
+from pydwfl.keywords import lists_keywords
 from pydwfl.perf.recording import Input, Opener, Options, Recording
 from pydwfl.perf.summary import Summary
 from pydwfl.scripting import interpreter
@@ -108,6 +109,7 @@ def open_for_script(source: Input, **options: Any) -> Recording:
     return Opener(like_perf=True, **options).open(source)
 
 
+@lists_keywords(Options, Opener)
 def run_script(
     handler: Path, source: Input = "perf.data", args: Iterable[Path] = (), **options: Unpack[Options]
 ) -> Summary:

@@ -1,12 +1,16 @@
 """The unwound process's memory, as a walk reads it."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pydwfl.errors import UsageError, checked_word
+from pydwfl.model import Buffer
 
 
+@runtime_checkable
 class Memory(Protocol):
-    def read(self, address: int, size: int, /) -> bytes | None:
+    """What `Unwinder.unwind` reads a stack from."""
+
+    def read(self, address: int, size: int, /) -> bytes | bytearray | memoryview | None:
         """Exactly `size` bytes, or None if they are not to be had."""
 
 
@@ -15,7 +19,7 @@ class StackCopy:
 
     __slots__ = ("data", "sp")
 
-    def __init__(self, sp: int, data: bytes | bytearray | memoryview) -> None:
+    def __init__(self, sp: int, data: Buffer) -> None:
         self.sp = checked_word("the stack's address", sp)
         try:
             self.data = memoryview(data).cast("B")

@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Iterator
-from typing import Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import FileRequest
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.elf.file import version_at
-from pydwfl.errors import UsageError, checked_word
+from pydwfl.errors import UsageError, checked_path, checked_word
 from pydwfl.locks import Lock
+from pydwfl.model import LAST_ADDRESS, Buffer
 from pydwfl.native.unwind.space import MappedRange, Space
 from pydwfl.tables import Numbering
+
+if TYPE_CHECKING:
+    from pydwfl.binaries.jit.followed import FollowedJit
 
 FileRequests: TypeAlias = Numbering[FileRequest]
 """The mapped files, with the number that C keeps for each mapping. Copies of a space share one table."""
@@ -60,6 +64,29 @@ class AddressSpace:
         self._lock = Lock(self)
         self._numbering_lock = Lock(self)  # shared with copies, as their FileRequests are
         self._is_walked = False
+        self._view: tuple[object, tuple[Arch, ...], Any] | None = None  # see unwinder.view_of
+        self._jit: FollowedJit | None = None
+        self._mapped_functions = 0
+
+    @classmethod
+    def from_pid(cls, pid: int) -> Self:
+        """What a running process has mapped now, with its vDSO, its perf map and its jitdump."""
+        from pydwfl.live.process.spaces import fill_from_process
+
+        space = cls()
+        fill_from_process(space, pid)
+        return space
+
+    def add_jit(self, path: str | os.PathLike[str]) -> None:
+        """Adds a perf map or a jitdump, which may yet grow. Its functions need no `map`."""
+        from pydwfl.binaries.jit.followed import FollowedJit, jit_file
+
+        file = jit_file(os.path.abspath(checked_path("the perf map or jitdump", path)))
+        with self._lock:
+            mappings = self._changeable()
+            self._follow(self._jit.with_file(file) if self._jit else FollowedJit([file], None))
+            for mapping in list(mappings.space):
+                mappings.unbind(mapping.start)
 
     def map(
         self,
@@ -68,7 +95,7 @@ class AddressSpace:
         offset: int,
         path: str | os.PathLike[str],
         build_id: str | bytes | None = None,
-        image: bytes | None = None,
+        image: Buffer | None = None,
     ) -> None:
         """Maps `path` from its byte `offset` on, as a line of /proc/PID/maps has it.
 
@@ -101,6 +128,8 @@ class AddressSpace:
         copy = type(self)()
         with self._lock:
             copy._mappings, copy._numbering_lock = self._mappings.copy(), self._numbering_lock
+            if self._jit:
+                copy._follow(self._jit)
         return copy
 
     __copy__ = copy
@@ -113,7 +142,30 @@ class AddressSpace:
     def _changeable(self) -> Mappings:
         if self._is_walked:
             raise UsageError("an AddressSpace cannot be changed from the `read` of a walk through it")
+        self._view = None
         return self._mappings
+
+    def _follow(self, jit: "FollowedJit") -> None:
+        if self._jit:
+            self._jit.owners.discard(self)
+        jit.owners.add(self)
+        self._mappings.generated = self._jit = jit
+        self._mapped_functions = 0
+
+    def _map_new_functions(self, jit: "FollowedJit") -> None:
+        """A JIT maps more memory as it runs, so a function shows that its addresses are code."""
+        if not (functions := jit.read_on(self._mapped_functions)):
+            return
+        with self._numbering_lock:
+            space, key = self._mappings.space, self._mappings.file_requests[FileRequest("//anon")]
+        for function in functions:
+            start, end = function.start, min(function.start + function.size, LAST_ADDRESS)
+            while start < end:
+                taken = space.first_in(start, end)
+                if taken is None or start < taken.start:
+                    space.map(start, taken.start if taken else end, 0, key)
+                start = taken.end if taken else end
+        self._mapped_functions += len(functions)
 
 
 def space_with_jit(generated: JitFunctions) -> AddressSpace:

@@ -1,23 +1,27 @@
-"""`Unwinder`: stacks from a profiler's own registers and memory."""
+"""`Unwinder`: stacks from a profiler's own registers and memory, and names for its addresses."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
 from time import monotonic
-from typing import Self, TypedDict
+from typing import TYPE_CHECKING, Self, TypedDict
 
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.symbols.namer import Namer
-from pydwfl.errors import UsageError, checked_paths
+from pydwfl.errors import UsageError, checked_paths, optional_path
 from pydwfl.locks import Lock
 from pydwfl.model import Frame, Stack
+from pydwfl.native.unwind.single import SingleWalk, Walked, WordReader, unpacked
 from pydwfl.native.unwind.sites import ENDS, End
-from pydwfl.native.unwind.walk import WordReader
 from pydwfl.unwind.memory import Memory, StackCopy
 from pydwfl.unwind.registers import Registers
 from pydwfl.unwind.sites import Sites
-from pydwfl.unwind.space import AddressSpace, Mappings
-from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker
+from pydwfl.unwind.space import AddressSpace
+from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker, WalkSpace
+
+if TYPE_CHECKING:
+    from pydwfl.binaries.jit.followed import FollowedJit
+    from pydwfl.unwind.symbolize import Kernel
 
 _LACKS_FILE = (End.MISSING_BINARY, End.MISMATCHED_BINARY)
 
@@ -45,11 +49,11 @@ class _CheckedMemory(WordReader):
 
 
 class UnwinderOptions(TypedDict, total=False):
-    """The keywords of `Unwinder`."""
+    """The keywords that `Unwinder` shares with every source of stacks."""
 
     symfs: Path | None
     buildid_dir: Path | None
-    search: Iterable[Path]
+    search: Path | Iterable[Path]
     debuginfod: bool
     inline: bool
     lines: bool
@@ -69,8 +73,9 @@ class Unwinder:
         *,
         symfs: Path | None = None,
         buildid_dir: Path | None = None,
-        search: Iterable[Path] = (),
+        search: Path | Iterable[Path] = (),
         debuginfod: bool = False,
+        kallsyms: Path | None = None,
         inline: bool = True,
         lines: bool = False,
         demangle: bool = True,
@@ -83,9 +88,20 @@ class Unwinder:
         self._new_walker: Callable[[], Walker] = lambda: Walker(
             finder(follows_changes=True), namer(), max_stack, cache
         )
-        self._walker: Walker | None = self._new_walker()
-        self._lock = Lock(self)
-        self._is_walking = False
+        self._kallsyms = optional_path("kallsyms", kallsyms)
+        self._start(self._new_walker())
+        if self._walker and self._kallsyms:
+            self._kernel_of(self._walker)  # refuses a wrong path now
+
+    def _start(self, walker: Walker | None) -> None:
+        self._lock, self._is_walking = Lock(self), False
+        self._use(walker)
+
+    def _use(self, walker: Walker | None) -> None:
+        self._walker = walker
+        self._single = SingleWalk(walker.walk) if walker else None
+        self._kernel: Kernel | None = None
+        self._jit_versions: dict[FollowedJit, int] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -96,64 +112,138 @@ class Unwinder:
     def close(self) -> None:
         """Lets go of the files, once the stacks whose frames have not been read are gone too."""
         with self._lock:
-            self._walker = None
+            self._use(None)
 
     def unwind(self, space: AddressSpace, registers: Registers, memory: Memory) -> Stack:
         """The stack of a thread. `memory` is a `StackCopy`, or anything with `read(address, size)`."""
         if not isinstance(space, AddressSpace) or not isinstance(registers, Registers):
             raise UsageError("unwind takes an AddressSpace, Registers and the memory, in that order")
-        with self._lock:
-            walker = self._walker
-            if walker is None:
-                raise UsageError("this Unwinder is closed")
-            with space._lock:
-                if self._is_walking or space._is_walked:
-                    raise UsageError("a walk cannot be started from the `read` of another")
-                self._is_walking = space._is_walked = True
-                try:
-                    end = _walk_current_files(walker, space._mappings, registers, memory)
-                finally:
-                    self._is_walking = space._is_walked = False
-            sps = walker.walk.stack_pointers()
-            numbers, pcs, vias = walker.walk.take_frames()
-            name_frames = partial(_name, self._lock, walker.sites, numbers, pcs.copy(), vias)
-            return Stack(pcs, ENDS[end], name_frames, sps)
+        return self._unwind(space, registers, memory)
+
+    def unwind_many(self, samples: Iterable[tuple[AddressSpace, Registers, Memory]]) -> list[Stack]:
+        """The stack of each sample, which holds the arguments of `unwind`. Equal stacks are one object.
+
+        Each is unwound before the next is asked for, so a generator may change a space or reuse a buffer.
+        """
+        stacks, distinct = [], dict[tuple[str, bytes], Stack]()
+        for sample in samples:
+            try:
+                space, registers, memory = sample
+            except (TypeError, ValueError):
+                space = None
+            if not isinstance(space, AddressSpace) or not isinstance(registers, Registers):
+                raise UsageError("each sample must be an AddressSpace, Registers and the memory, in order")
+            stacks.append(self._unwind(space, registers, memory, distinct))
+        return stacks
+
+    def symbolize(self, space: AddressSpace, addresses: Iterable[int]) -> list[list[Frame]]:
+        """For each address, its inlined frames and then its function's. Subtract 1 from a return address."""
+        from pydwfl.unwind.symbolize import checked_addresses, frames_of
+
+        if not isinstance(space, AddressSpace):
+            raise UsageError("symbolize takes an AddressSpace and the addresses, in that order")
+        words = checked_addresses(addresses)
+        with self._lock, space._lock:
+            if (walker := self._walker) is None or self._is_walking or space._is_walked:
+                raise self._refusal()
+            self._is_walking = space._is_walked = True
+            try:
+                if space._jit:
+                    self._follow(walker, space, space._jit, must_read=True)
+                return frames_of(walker, space._mappings, words, partial(self._kernel_of, walker))
+            finally:
+                self._is_walking = space._is_walked = False
+
+    def _unwind(
+        self,
+        space: AddressSpace,
+        registers: Registers,
+        memory: Memory,
+        distinct: dict[tuple[str, bytes], Stack] | None = None,
+    ) -> Stack:
+        with self._lock, space._lock:
+            if (walker := self._walker) is None or self._is_walking or space._is_walked:
+                raise self._refusal()
+            self._is_walking = space._is_walked = True
+            try:
+                if monotonic() >= walker.checks.next_time:
+                    walker.drop_overwritten()
+                if space._jit:
+                    self._follow(walker, space, space._jit)
+                known = walker.sites.native.count
+                end, has_new_sites, pcs, sps, frames = self._walk(walker, space, registers, memory)
+                if (has_new_sites or end in _LACKS_FILE) and _may_differ_now(walker, space, known, end, pcs):
+                    end, _, pcs, sps, frames = self._walk(walker, space, registers, memory)
+            finally:
+                self._is_walking = space._is_walked = False
+            stack = Stack(pcs, ENDS[end], partial(_name, self._lock, walker.sites, frames), sps)
+        return stack if distinct is None else distinct.setdefault((stack.end, frames), stack)
+
+    def _walk(self, walker: Walker, space: AddressSpace, registers: Registers, memory: Memory) -> Walked:
+        layout, single = registers._layout, self._single
+        view = view_of(walker, space, layout.arches)
+        assert single is not None
+        if type(memory) is StackCopy:
+            return single.of_copy(
+                view, walker.serve, layout.translator, registers._values, memory.sp, memory.data
+            )
+        assert view.arch is not None
+        checked = _CheckedMemory(memory, view.arch)
+        serve = partial(walker.serve, memory=checked)
+        return single.of_memory(view, serve, layout.translator, registers._values, checked)
+
+    def _follow(
+        self, walker: Walker, space: AddressSpace, jit: "FollowedJit", must_read: bool = False
+    ) -> None:
+        """Keeps up with the space's generated code, and lets go of that of the spaces that are gone."""
+        if jit not in self._jit_versions:
+            for gone in [each for each in self._jit_versions if not each.owners]:
+                walker.retire_generated_code(gone)
+                del self._jit_versions[gone]
+            self._jit_versions[jit], must_read = jit.version, True
+        if must_read or jit.readings.allows_more:
+            space._map_new_functions(jit)
+        if self._jit_versions[jit] != jit.version:
+            self._jit_versions[jit] = jit.version
+            walker.retire_all_generated_code()
+
+    def _kernel_of(self, walker: Walker) -> "Kernel":
+        from pydwfl.unwind.symbolize import Kernel
+
+        self._kernel = self._kernel or Kernel(walker, self._kallsyms)
+        return self._kernel
+
+    def _refusal(self) -> UsageError:
+        if self._walker is None:
+            return UsageError("this Unwinder is closed")
+        return UsageError("a walk cannot be started from the `read` of another")
 
     def _after_fork(self) -> None:
         # All that a walker holds can be learnt again.
-        self._walker = self._walker and self._new_walker()
-        self._lock, self._is_walking = Lock(self), False
+        self._start(self._walker and self._new_walker())
 
 
-def _name(lock: Lock, sites: Sites, numbers: list[int], pcs: list[int], vias: list[int]) -> list[Frame]:
+def view_of(walker: Walker, space: AddressSpace, arches: tuple[Arch, ...]) -> WalkSpace:
+    """The space keeps the latest, which nearly always serves the next walk too."""
+    kept = space._view
+    if kept is None or kept[0] is not walker.epoch or kept[1] is not arches:
+        kept = space._view = walker.epoch, arches, walker.view(space._mappings, arches).pin()
+    return kept[2]
+
+
+def _name(lock: Lock, sites: Sites, frames: bytes) -> list[Frame]:
     with lock:
         sites.name_all()
-        return sites.frames(numbers, pcs, vias)
+        return sites.frames(*unpacked(frames))
 
 
-def _walk_current_files(walker: Walker, mappings: Mappings, registers: Registers, memory: Memory) -> int:
-    """Walks again if a file that was read has been overwritten, or if one that was lacking may have come."""
-    if monotonic() >= walker.checks.next_time:
-        walker.drop_overwritten()
-    sites = walker.sites.native
-    known = sites.count
-    end = _walk(walker, mappings, registers, memory)
-    if sites.count != known:  # only a new site makes a walk read a file
-        numbers = set(walker.sites.columns(known)[0])
+def _may_differ_now(walker: Walker, space: AddressSpace, known_sites: int, end: int, pcs: list[int]) -> bool:
+    """Whether a file that the walk read has been overwritten, or one that it lacked may have come."""
+    if walker.sites.native.count != known_sites:  # only a new site makes a walk read a file
+        numbers = set(walker.sites.columns(known_sites)[0])
         if walker.drop_overwritten(map(walker.sites.modules.__getitem__, numbers)):
-            return _walk(walker, mappings, registers, memory)
-    if end in _LACKS_FILE and walker.finder.retries.allows_more:
-        with walker.finder.retries.spending():
-            *callees, pc = walker.walk.take_frames()[1]
-            mappings.unbind(pc - bool(callees))
-            return _walk(walker, mappings, registers, memory)
-    return end
-
-
-def _walk(walker: Walker, mappings: Mappings, registers: Registers, memory: Memory) -> int:
-    process = walker.view(mappings, registers._arches)
-    if type(memory) is StackCopy:
-        return walker.walk.unwind(process, registers._native, (memory.sp, memory.data), walker.serve)
-    assert process.arch is not None
-    checked = _CheckedMemory(memory, process.arch)
-    return walker.walk.unwind(process, registers._native, checked, partial(walker.serve, memory=checked))
+            return True
+    if end in _LACKS_FILE and pcs and walker.finder.retries.allows_more:
+        space._mappings.unbind(pcs[-1] - (len(pcs) > 1))
+        return True
+    return False

@@ -66,6 +66,8 @@ class Walker:
         self.rejection_reason: Callable[[FileRequest, Lookup], str | None] = lambda request, lookup: None
         """Why a file that was found must not be used, or None if it may be."""
         self._bindings = Memo(_new_binding)
+        self.epoch = object()
+        """Replaced whenever views must be made anew."""
         self.checks = Budget(share=0.002, burst=0.001)
         """For asking whether any file has been overwritten."""
         self._modules: dict[tuple[object, ...], CodeModule] = {}
@@ -85,6 +87,14 @@ class Walker:
             arch = self.arch_of_files(mappings, arches) or arch
         return WalkSpace(mappings, *self._bindings[arch])
 
+    def naming_view(self, mappings: Mappings) -> WalkSpace:
+        """Under which each mapping's file is sought anew."""
+        return WalkSpace(mappings, *_new_binding(None))
+
+    def _unbind_all(self) -> None:
+        self._bindings.clear()
+        self.epoch = object()
+
     def arch_of_files(self, mappings: Mappings, arches: tuple[Arch, ...]) -> Arch | None:
         """The CPU of the first mapped file that is found for one of `arches`."""
         if arches not in mappings.chosen_arches:
@@ -96,7 +106,7 @@ class Walker:
     def forget_generated_code(self) -> None:
         """For when an address has come to hold another function. Views must then be made anew."""
         self._generated.clear()
-        self._bindings.clear()
+        self._unbind_all()
 
     def retire_generated_code(self, functions: JitFunctions) -> None:
         """Frees what was kept for the code of a process that no walk will enter again."""
@@ -121,7 +131,7 @@ class Walker:
             if isinstance(module, FileModule) and not _is_intact(self.finder, module):
                 self.finder.forget(module.binary)
                 del self._modules[key]
-        self._bindings.clear()
+        self._unbind_all()
         return True
 
     def serve(self, request: int, process: WalkSpace, memory: Memory | None = None) -> None:

@@ -38,6 +38,10 @@ def is_jitdump(path: str) -> bool:
     return path.endswith(".dump") and re.search(r"/jit-\d+\.dump$", path) is not None
 
 
+def has_jitdump_magic(start: bytes) -> bool:
+    return start[:4] in _BYTE_ORDERS
+
+
 class JitFile(ABC):
     """A perf map or jitdump. It may lie at any of `candidates`, and grows while its process runs."""
 

@@ -7,10 +7,11 @@ from pydwfl.binaries.files.finder import Path
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.errors import checked_path, optional_path
+from pydwfl.keywords import lists_keywords
 from pydwfl.live.core.file import CoreFile
 from pydwfl.live.core.maps import CoreMap
 from pydwfl.live.target import Target, Thread, no_stack, thread_with
-from pydwfl.unwind.unwinder import UnwinderOptions
+from pydwfl.unwind.unwinder import Unwinder, UnwinderOptions
 
 if TYPE_CHECKING:
     from pydwfl.native.cpython import Reader
@@ -71,6 +72,7 @@ class Core(Target):
         return self._python.begin(self._space, self._file.arch, 0, tids) if self._python else None
 
 
+@lists_keywords(UnwinderOptions, Unwinder)
 def open_core(
     path: Path, *, executable: Path | None = None, python: bool = False, **options: Unpack[UnwinderOptions]
 ) -> Core:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
+from pydwfl.model import End
 from pydwfl.native import column, ffi, lib, without_gil
 from pydwfl.native.records.contexts import ContextTable
 from pydwfl.native.records.queue import RecordQueue
@@ -106,7 +107,7 @@ class SampleLoop:
         self.changed_kernel.unmap(0, (1 << 64) - 1)
 
 
-def thread_and_end(context: int) -> tuple[int, str]:
+def thread_and_end(context: int) -> tuple[int, End]:
     """The thread context's number and the end that a context in the loop's totals stands for."""
     thread, end = divmod(context, lib.PD_ENDS)
     return thread, ENDS[end]

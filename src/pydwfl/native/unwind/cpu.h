@@ -35,12 +35,13 @@ typedef struct {
     uint64_t values[PD_SLOTS];
 } pd_registers;
 
-/* Where each value of a perf sample belongs, for one CPU and one register mask. */
+/* Where each value of a sample belongs, for one CPU and one list of registers. */
 typedef struct {
     uint8_t count;
     uint8_t slots[64];
     uint8_t pc_count;
     uint8_t pc_positions[4];
+    bool keeps_all_ones;
 } pd_translator;
 
 /* Moves a sample's registers into their slots. The PC is left zero if the sample has none. */

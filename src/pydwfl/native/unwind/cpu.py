@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 CFA_SLOT: Final = lib.PD_CFA
 """Stands for the CFA as the base of a rule's value."""
+MOST_VALUES: Final = lib.PD_SLOTS
+"""For one `Translator`."""
 
 SlotValue: TypeAlias = tuple[int, int, int, bool]
 """A `pd_value`: the offset, the base's slot, the slot to set, and whether to load from that address."""
@@ -58,13 +60,17 @@ class Cpu:
 
 
 class Translator:
-    """Moves the registers of a perf sample into slots, for one CPU and one register mask."""
+    """Moves the registers of a sample into slots, for one CPU and one list of registers."""
 
-    def __init__(self, slots: Sequence[int], pc_positions: Sequence[int]) -> None:
+    def __init__(
+        self, slots: Sequence[int], pc_positions: Sequence[int], keeps_all_ones: bool = False
+    ) -> None:
         self.slots = slots
         """Where each of a sample's values goes."""
         self.has_pc = bool(pc_positions)
-        self.native = ffi.new("pd_translator *", (len(slots), slots, len(pc_positions), pc_positions))
+        self.native = ffi.new(
+            "pd_translator *", (len(slots), slots, len(pc_positions), pc_positions, keeps_all_ones)
+        )
 
     def translate(self, sampled: Pointer[int] | list[int]) -> pd_registers:
         """`sampled` must have a value for each of `slots`."""

@@ -1,22 +1,23 @@
 """The table of sites, the modules that they lie in, and the rules that they share."""
 
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from pydwfl.native import column, enough_memory, ffi, lib
 from pydwfl.native.unwind.cpu import Cpu
 
 if TYPE_CHECKING:
+    from pydwfl import model
     from pydwfl.native._core import CData, pd_cfi_row, pd_module, pd_rule, pd_shared_rule
 
 
-def _names(enum: str, prefix: str) -> tuple[str, ...]:
+def _names(enum: str, prefix: str) -> tuple[Any, ...]:
     """By value, spelt as users see them: PD_BAD_FRAME is "bad-frame"."""
     names: dict[int, str] = ffi.typeof(enum).elements
     return tuple(names[value].removeprefix(prefix).lower().replace("_", "-") for value in range(len(names)))
 
 
-ENDS = _names("pd_end", "PD_")[: lib.PD_ENDS]
-VIAS = _names("pd_via", "PD_VIA_")
+ENDS: "tuple[model.End, ...]" = _names("pd_end", "PD_")[: lib.PD_ENDS]
+VIAS: "tuple[model.Via, ...]" = _names("pd_via", "PD_VIA_")
 KERNEL_MODULE: Final = lib.PD_MODULE_KERNEL
 _ANSWERS = {True: lib.PD_YES, False: lib.PD_NO, None: lib.PD_UNSEEN}
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Final, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Final, Self, TypeAlias, TypeVar
 
 from pydwfl.native import ffi, lib
-from pydwfl.native.callbacks import keep_exception
 from pydwfl.native.unwind.cpu import Cpu
 from pydwfl.native.unwind.sites import SiteTable
 from pydwfl.native.unwind.space import MappedRange, Space
 
 if TYPE_CHECKING:
-    from pydwfl.native._core import CData, Pointer, pd_module, pd_registers, pd_shared_rule
+    from pydwfl.native._core import pd_module, pd_registers, pd_shared_rule
 
 _NULL = ffi.NULL
 
@@ -49,31 +48,19 @@ class Lag:
 class ProcessView:
     """An address space, seen as code for one CPU. With no CPU, frames can be named but not unwound."""
 
-    __slots__ = ("native",)
+    __slots__ = ("native", "pinned")
 
     def __init__(self, cpu: Cpu | None, space: Space, binding: int) -> None:
         self.native = (cpu.native if cpu else _NULL, space.native, binding)
         """The fields of a `pd_process_view`. This object must outlive C's copies of them."""
 
+    def pin(self) -> Self:
+        """Also keeps the fields in C's memory, for a view that is used again and again."""
+        self.pinned = ffi.new("pd_process_view *", self.native)
+        return self
+
 
 _View = TypeVar("_View", bound=ProcessView)
-
-
-class WordReader:
-    """Memory that C reads by calling back. After an exception, it reads as absent until the walk is over."""
-
-    _exception: BaseException | None = None
-
-    def read_word(self, address: int) -> int | None:
-        raise NotImplementedError
-
-
-@ffi.def_extern(error=False, onerror=keep_exception)
-def py_read_word(argument: CData, address: int, result: Pointer[int]) -> bool:
-    memory: WordReader = ffi.from_handle(argument)
-    word = memory.read_word(address)
-    result[0] = word or 0
-    return word is not None
 
 
 class Walk:
@@ -86,41 +73,22 @@ class Walk:
         self._frames = self.native.frames
         self._word = ffi.new("uint64_t *")
 
-    def unwind(
-        self,
-        process: _View,
-        registers: pd_registers,
-        memory: tuple[int, memoryview] | WordReader,
-        serve: Callable[[int, _View], None],
-    ) -> int:
-        """Walks one stack, and gives its end. `memory` may be a copy of the stack, after its address."""
-        walk = self.native
-        borrowed: CData  # keeps what C points to alive until this method returns
-        if isinstance(memory, tuple):
-            start, data = memory
-            reader, borrowed = None, ffi.from_buffer("uint8_t[]", data)
-            walk.memory = borrowed, start, len(data), _NULL, _NULL
-        else:
-            reader, borrowed = memory, ffi.new_handle(memory)
-            walk.memory = _NULL, 0, 0, lib.py_read_word, borrowed
-        walk.process = process.native
-        walk.registers, walk.may_have_crashed = registers[0], True
-        self._frames.count = 0
-        lib.pd_walk_begin(walk)
-        while request := lib.pd_walk_run(walk):
-            serve(request, process)
-        if reader is not None and reader._exception is not None:
-            raise reader._exception
-        return walk.end
+    def find_sites(
+        self, process: _View, addresses: list[int], serve: Callable[[int, _View], None]
+    ) -> list[int]:
+        """The site of each address, as it is."""
+        walk, chain = self.native, ffi.new("uint64_t[]", addresses)
+        walk.process, self._frames.count = process.native, 0
+        for first in range(0, len(addresses), walk.max_depth):
+            lib.pd_walk_begin_chain(walk, chain + first, min(len(addresses) - first, walk.max_depth), True)
+            while request := lib.pd_walk_run(walk):
+                serve(request, process)
+        return self.take_frames()[0]
 
     @property
     def ended_at_switch(self) -> bool:
         """Whether only a runtime's own structures lead on from the latest stack's last frame."""
         return self.native.depth > 0 and self.sites.native.sites[self.native.site].switches_stack
-
-    def stack_pointers(self) -> list[int]:
-        """The SP of each frame that `take_frames` would now give."""
-        return ffi.unpack(self._frames.sps, self._frames.count) if self._frames.count else []
 
     def take_frames(self) -> FrameColumns:
         """Removes and gives the frames of all walks since the last call."""

@@ -30,7 +30,8 @@ def rule_for_frame(
     def read(address: int, size: int) -> bytes | None:
         if (data := memory.read(address, size)) is None:
             unreadable.append(address)
-        return data
+            return None
+        return bytes(data)
 
     def is_code(address: int) -> bool:
         return address % (1 << 64) in space

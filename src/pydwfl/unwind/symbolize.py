@@ -1,0 +1,56 @@
+"""Names bare addresses: in files, in generated code and in the kernel."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from itertools import repeat
+
+from pydwfl.binaries.files.trees import HOST
+from pydwfl.errors import UsageError, checked_word
+from pydwfl.model import Frame, Location, frames_at
+from pydwfl.unwind.space import Mappings
+from pydwfl.unwind.walker import Walker
+
+_UPPER_HALF = sys.maxsize + 1
+
+
+class Kernel:
+    """That of `kallsyms`; else this host's, unless the files are another machine's."""
+
+    def __init__(self, walker: Walker, kallsyms: str | None) -> None:
+        from pydwfl.binaries.kernel.running import KALLSYMS
+        from pydwfl.binaries.kernel.symbols import KernelSymbols
+
+        self._lowest = 0 if kallsyms else _UPPER_HALF  # a foreign kernel may lie anywhere
+        search_path = walker.finder.search_path
+        is_this_host = search_path.root is HOST or not search_path.root_is_a_copy
+        if not kallsyms and is_this_host and os.access(KALLSYMS, os.R_OK):
+            kallsyms = KALLSYMS
+        self._symbols = KernelSymbols(walker.finder, walker.namer, kallsyms=kallsyms)
+
+    def locate(self, addresses: list[int]) -> dict[int, Location]:
+        """Those of the addresses that are the kernel's."""
+        asked = [address for address in addresses if address >= self._lowest]
+        located = zip(asked, self._symbols.locate(asked), strict=True)
+        return {address: place for address, place in located if place.function or address >= _UPPER_HALF}
+
+
+def checked_addresses(addresses: Iterable[int]) -> list[int]:
+    if not isinstance(addresses, Iterable) or isinstance(addresses, str | bytes | bytearray):
+        raise UsageError(f"the addresses must be several integers, not {addresses!r:.60}")
+    return list(map(checked_word, repeat("an address"), addresses))
+
+
+def frames_of(
+    walker: Walker, mappings: Mappings, addresses: list[int], kernel: Callable[[], Kernel]
+) -> list[list[Frame]]:
+    sites = walker.sites
+    numbers = walker.walk.find_sites(walker.naming_view(mappings), addresses, walker.serve)
+    sites.name_all()
+    locations = list(map(sites.locations.__getitem__, numbers))
+    if unmapped := [a for a, location in zip(addresses, locations, strict=True) if location.module is None]:
+        locations = list(map(kernel().locate(unmapped).get, addresses, locations))
+    return [
+        frames_at(place, address, True, "recorded")
+        for place, address in zip(locations, addresses, strict=True)
+    ]
