@@ -1,6 +1,6 @@
 #include "unwind/internal/step.h"
 
-enum { FARTHEST_FRAME = 1 << 16 };
+enum { FARTHEST_FRAME = 1 << 16, FARTHEST_ALIGNED_FRAME = 1 << 13 };
 enum { LOWEST_STACK = 1 << 16, BELOW_SP = 512 }; /* how far a frame may reach below SP */
 /* A step that goes up by more than this is taken to change stacks. Large frames hang on the frame pointer. */
 enum { LARGEST_FRAME = 1 << 17, LARGEST_BY_FRAME_POINTER = 1 << 23 };
@@ -97,13 +97,13 @@ bool step_can_seek_frame(const pd_walk *walk, const pd_rule *rule)
 /* The lowest CFA above `after` that a copy of the word below SP, left further down the stack, would give. */
 static uint64_t next_copied_cfa(const pd_walk *walk, const pd_rule *rule, uint64_t after)
 {
-    uint64_t sp = stack_pointer(walk), lowest = sp + FARTHEST_FRAME, word;
+    uint64_t sp = stack_pointer(walk), lowest = sp + FARTHEST_ALIGNED_FRAME, word;
     for (uint64_t at = sp; at < lowest && pd_walk_read(walk, at, &word); at += rule->cpu->word_size) {
         uint64_t cfa = word + rule->cfa_addend;
         if (word > at && cfa > after && cfa < lowest)
             lowest = cfa;
     }
-    return lowest - sp < FARTHEST_FRAME ? lowest : 0;
+    return lowest - sp < FARTHEST_ALIGNED_FRAME ? lowest : 0;
 }
 
 /* The lowest CFA above `after` for which the frame's saved SP is the caller's SP that this CFA implies. */

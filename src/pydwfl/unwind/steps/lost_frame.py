@@ -13,7 +13,8 @@ from pydwfl.unwind.steps.code_point import CodePoint
 
 
 def seek_frame(walk: Walk, point: CodePoint, cpu: CompiledArch) -> None:
-    by_code = code.rule_without_cfi(point)
+    loads_cfa = walk.sites.native.sites[walk.native.site].shared.rule.cfa.load  # so it has no fixed size
+    by_code = None if loads_cfa else code.rule_without_cfi(point)
     if by_code and by_code.cfa.base == cpu.arch.sp and not by_code.cfa.load:
         sp = walk.native.registers.values[cpu.native.sp]
         walk.assume_cfa(sp + by_code.cfa.offset + cpu.arch.cfa_above_sp)
