@@ -8,6 +8,6 @@ A CPU is one line in `registry` and one folder, which holds:
 """
 
 from pydwfl.arch.descriptor import Arch
-from pydwfl.arch.registry import COMPAT_VDSOS, KERNEL_PAGES, every, named, of_elf, of_recording
+from pydwfl.arch.registry import COMPAT_VDSOS, KERNEL_PAGES, every, named, of_core, of_elf, of_recording
 
-__all__ = ["COMPAT_VDSOS", "KERNEL_PAGES", "Arch", "every", "named", "of_elf", "of_recording"]
+__all__ = ["COMPAT_VDSOS", "KERNEL_PAGES", "Arch", "every", "named", "of_core", "of_elf", "of_recording"]

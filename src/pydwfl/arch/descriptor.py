@@ -125,6 +125,17 @@ class Arch(NamedTuple):
         """Where the general register set starts in a core's NT_PRSTATUS note."""
         return 32 + 10 * self.address_size  # two signal sets and four times are made of longs
 
+    @property
+    def status_size(self) -> int:
+        """The size of that note, which ends with one more word."""
+        return self.status_offset + (len(self.status_registers) + 1) * self.word_size
+
+    def kernel_page_with(self, code: bytes) -> str | None:
+        """The name of a page that holds signal trampolines, as ARM kernels and qemu-user provide."""
+        # Only the system call at the end is the same in qemu's trampolines as in the kernel's.
+        calls = (steps[-2:] for frame in self.signal_frames for steps in frame.trampolines)
+        return "[sigpage]" if any(b"".join(step.code for step in call) in code for call in calls) else None
+
     def __eq__(self, other: object) -> bool:
         return self is other
 

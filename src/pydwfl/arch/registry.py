@@ -66,6 +66,13 @@ def of_elf(machine: int, address_size: int, byte_order: str, flags: int) -> Arch
     return max(matches, key=lambda arch: arch.elf_flags, default=None)
 
 
+def of_core(machine: int, address_size: int, byte_order: str, flags: int, status_size: int) -> Arch | None:
+    """Kernels and qemu may leave a core's e_flags 0, so the size of its NT_PRSTATUS counts for more."""
+    tried = flags, *(arch.elf_flags for arch in _with_elf_machine(machine))
+    found = [of_elf(machine, address_size, byte_order, each) for each in tried]
+    return next((arch for arch in found if arch and arch.status_size == status_size), found[0])
+
+
 def of_recording(
     machine: str | None, elf_machine: tuple[int, int] | None, byte_order: str, abi: int, mask: int
 ) -> tuple[Arch, ...]:

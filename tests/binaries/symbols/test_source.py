@@ -144,6 +144,17 @@ def test_a_fifo_in_place_of_a_split_file_costs_only_inline_frames(moved, tmp_pat
     assert f"/moved{SOURCES}/tally.cpp" in {location.file for location in locations}
 
 
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_a_fifo_named_as_the_package_is_not_opened(moved, tmp_path, is_absolute):
+    os.mkfifo(tmp_path / "fifo")
+    name = os.fsencode(tmp_path / "fifo") if is_absolute else b"fifo"
+    (tmp_path / "section").write_bytes(b"\6\0\0" + name + b"\0\0")  # version 6, not itself a package, no id
+    run("objcopy", f"--add-section=.debug_dwp={tmp_path / 'section'}", moved)
+    locations = locate(open_binary(moved), instruction_addresses(moved), lines=True)
+    assert f"/moved{SOURCES}/tally.cpp" in {location.file for location in locations}
+    assert any(location.inlined for location in locations) == (version() < (0, 196))  # which reads the name
+
+
 @pytest.mark.skipif(version() < (0, 191), reason="libdw reads DWARF packages from 0.191")
 @pytest.mark.parametrize(("compiler", "dwarf"), [("g++", "-gdwarf-4"), ("clang++", "-gdwarf-5")])
 def test_dwarf_package(tmp_path, compiler, dwarf):

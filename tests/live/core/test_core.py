@@ -1,11 +1,9 @@
 """Cores written by the kernel, by gdb and by qemu-user."""
 
 import os
-import resource
 import shutil
 import signal
-import subprocess
-from pathlib import Path
+import struct
 
 import pytest
 from hypothesis import given, settings
@@ -13,42 +11,15 @@ from hypothesis import strategies as st
 
 import pydwfl
 from pydwfl import libdw
+from pydwfl.elf.file import PF_X, Elf
 
-from support import program, run
 from support import pydwfl as command_line
+from support import run
+from support.cores import NT_AUXV, NT_FILE, kernel_core, qemu_core, replace_notes
 from support.machines import MACHINES
 from support.targets import CRASHED_CHAINS, PARKED_CHAINS, build, eu_stack, functions, own_chains, started
 
 REBUILT = "-O0"
-
-
-def crash(folder, *command):
-    """The core that a command leaves in its working directory."""
-    limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
-    subprocess.run(
-        [*command, "crash"],
-        cwd=folder,
-        capture_output=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (limit, limit)),
-    )
-    return next(folder.glob("*core*"), None) or pytest.skip("cores are turned off")
-
-
-def kernel_core(executable):
-    if not Path("/proc/sys/kernel/core_pattern").read_text().startswith("core"):
-        pytest.skip("this kernel does not write cores to the working directory")
-    return crash(executable.parent, executable)
-
-
-def qemu_core(folder, machine_name, *flags, source="threads"):
-    machine = MACHINES[machine_name]
-    if machine_name.startswith("mips") and libdw.version() < (0, 192):
-        pytest.skip("MIPS needs libdw 0.192")
-    build(source, folder / source, *flags, machine=machine_name)
-    # The shell keeps the kernel from dumping all of qemu as well.
-    shell = ["sh", "-c", 'echo 0 > /proc/self/coredump_filter; exec "$@"', "sh"]
-    crash(folder, *shell, program(machine.emulator), "-L", machine.sysroot, f"./{source}")
-    return next(folder.glob("qemu_*.core"))
 
 
 def stacks_in(path, **options):
@@ -104,7 +75,9 @@ def test_a_foreign_core_gives_the_chains_of_the_source(tmp_path, machine):
     )
 
 
-@pytest.mark.parametrize("machine", ["aarch64_be", "armeb", "ppc", "mips", "mipsel", "mips64"])
+@pytest.mark.parametrize(
+    "machine", ["aarch64_be", "armeb", "ppc", "mips", "mipsel", "mips64", "mipsn32", "mipsn32el"]
+)
 def test_a_foreign_core_without_a_c_library_gives_the_chain_of_the_source(tmp_path, machine):
     stack = first(stacks_in(qemu_core(tmp_path, machine, source="bare_crash")))
     assert (functions(stack), stack.end) == (["crash", "approach", "main", "_start"], "complete")
@@ -123,6 +96,43 @@ def test_a_qemu_core_finds_its_program_and_notices_when_it_is_rebuilt(tmp_path, 
     (tmp_path / "threads").unlink()
     stack = first(stacks_in(path, symfs=libraries))
     assert (stack.end, stack.frames[0].module) == ("missing-binary", str(tmp_path / "threads"))
+
+
+@pytest.mark.parametrize(("machine", "order"), [("mipsel", "<"), ("mips", ">")])
+@pytest.mark.parametrize("word", "IQ")
+def test_a_32_bit_core_may_list_its_files_in_words_of_either_size(tmp_path, machine, order, word):
+    path = qemu_core(tmp_path, machine, source="bare_crash", any_libdw=True)
+    listed = (tmp_path / "bare_crash").rename(tmp_path / "listed")
+    code = next(segment for segment in Elf.open(str(listed)).loads if segment.flags & PF_X)
+    place = code.address & -4096, code.address + code.memory_size + 4095 & -4096, code.offset // 4096
+    replace_notes(path, {NT_FILE: struct.pack(f"{order}5{word}", 1, 4096, *place) + bytes(listed) + b"\0"})
+    frame = first(stacks_in(path)).frames[0]
+    assert (frame.function, frame.module) == ("crash", str(listed))
+
+
+def test_a_libdw_that_is_too_old_for_the_core_is_named(tmp_path):
+    path = qemu_core(tmp_path, "mipsn32el", source="bare_crash", any_libdw=True)
+    said = command_line("stack", "--core", path)
+    assert " crash+0x" in said.stdout
+    assert ("needs libdw 0.192 or newer" in said.stderr) == (libdw.version() < (0, 192))
+
+
+@pytest.mark.parametrize(
+    ("linking", "launcher", "dropped"),
+    [
+        ("-pie", ["/lib64/ld-linux-x86-64.so.2"], [NT_FILE]),  # which leaves AT_BASE 0
+        ("-no-pie", ["/lib64/ld-linux-x86-64.so.2"], [NT_FILE]),
+        ("-pie", [], [NT_FILE, NT_AUXV]),
+        ("-static", [], [NT_FILE, NT_AUXV]),
+    ],
+)
+def test_files_are_found_with_neither_nt_file_nor_at_base(tmp_path_factory, linking, launcher, dropped):
+    path = kernel_core(build("threads", tmp_path_factory.mktemp("c") / "threads", linking), *launcher)
+    expected = {tid: (stack.pcs, functions(stack), "complete") for tid, stack in stacks_in(path).items()}
+    replace_notes(path, dict.fromkeys(dropped))
+    stacks = stacks_in(path)
+    assert own_chains(stacks) == CRASHED_CHAINS
+    assert {tid: (stack.pcs, functions(stack), stack.end) for tid, stack in stacks.items()} == expected
 
 
 def test_a_rebuilt_program_is_not_used_and_the_original_can_be_named(tmp_path):

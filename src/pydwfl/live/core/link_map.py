@@ -1,37 +1,29 @@
 """Finds the files of a core that does not list them, as qemu-user's do not, in the loader's own list."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from pydwfl.elf.core import AT_BASE, LinkMapEntry
 from pydwfl.elf.file import ET_EXEC, PF_W, PF_X, PT_DYNAMIC, Elf, Segment
-from pydwfl.live.core.file import AT_BASE, CoreFile
+from pydwfl.live.core.file import CoreFile
 
 _LOADER_SPAN = 4 << 20
+_LOADER_SEGMENTS = 8
 _MOST_COMPARED_BYTES = 1 << 20
 
 
-class LinkMapEntry(NamedTuple):
-    """The public part of a `struct link_map`, which all C libraries share."""
-
-    bias: int
-    name: int
-    dynamic: int
-    next: int
-    previous: int
-
-
-def link_map(core: CoreFile) -> list[LinkMapEntry]:
+def link_map(core: CoreFile, program: Elf | None) -> list[LinkMapEntry]:
     """The loaded objects, the program first; none for a static program.
 
-    The usual way in, DT_DEBUG, needs the program's file and is not on every CPU. The loader's
-    entry for itself is in its own data and starts with its address, so that is looked for instead.
+    The usual way in, DT_DEBUG, needs the program's headers and is not on every CPU, so it comes last. The
+    loader's entry for itself is in its own data and starts with its address, so that is looked for first.
     """
     for address in _candidates(core):
-        link = _link_at(core, address)
-        previous = link and _link_at(core, link.previous)
+        link = core.link_at(address)
+        previous = link and core.link_at(link.previous)
         if link and previous and previous.next == address and 0 < link.dynamic - link.bias < _LOADER_SPAN:
-            return [*reversed(_follow(core, link.previous, "previous")), *_follow(core, address, "next")]
-    return []
+            earlier = core.follow_links(link.previous, "previous")
+            return [*reversed(earlier), *core.follow_links(address, "next")]
+    return next(filter(None, (core.follow_links(head, "next") for head in core.link_map_heads(program))), [])
 
 
 def matches_loaded_data(core: CoreFile, elf: Elf, bias: int, link: LinkMapEntry | None) -> bool:
@@ -72,26 +64,17 @@ def _word_pairs(core: CoreFile, elf: Elf, bias: int, segment: Segment) -> Iterat
 
 
 def _candidates(core: CoreFile) -> Iterator[int]:
-    base = core.auxv.get(AT_BASE)
-    if not base:
-        return
-    base_bytes = core.elf.layout("W").pack(base)
-    for segment in core.segments:
-        if segment.flags & PF_W and 0 <= segment.address - base < _LOADER_SPAN:
-            data = core.read_up_to(segment.address, base + _LOADER_SPAN - segment.address)
-            position = -1
-            while (position := data.find(base_bytes, position + 1)) >= 0:
-                yield segment.address + position
-
-
-def _link_at(core: CoreFile, address: int) -> LinkMapEntry | None:
-    data = core.read(address, len(LinkMapEntry._fields) * core.arch.address_size) if address else None
-    return LinkMapEntry(*core.words(data)) if data else None
-
-
-def _follow(core: CoreFile, address: int, direction: str) -> list[LinkMapEntry]:
-    found: dict[int, LinkMapEntry] = {}
-    while address not in found and (link := _link_at(core, address)):
-        found[address] = link
-        address = getattr(link, direction)
-    return list(found.values())
+    """Without AT_BASE, the loader may start at any file's code, or at the segment before that."""
+    segments, known = core.segments, core.auxv.get(AT_BASE)
+    for index, first in enumerate(segments):
+        base = first.address
+        is_near_code = any(s.flags & (PF_X | PF_W) == PF_X for s in segments[index : index + 2])
+        if not (base == known if known else is_near_code):
+            continue
+        base_bytes = core.elf.layout("W").pack(base)
+        for segment in segments[index : index + _LOADER_SEGMENTS]:
+            if segment.flags & PF_W and segment.address - base < _LOADER_SPAN:
+                data = core.read_up_to(segment.address, base + _LOADER_SPAN - segment.address)
+                position = -1
+                while (position := data.find(base_bytes, position + 1)) >= 0:
+                    yield segment.address + position

@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from pydwfl.binaries.files.finder import FileRequest, Finder
 from pydwfl.binaries.jit.functions import JitFunctions
+from pydwfl.elf.core import AT_ENTRY, AT_EXECFN, AT_PHDR, AT_SYSINFO_EHDR, LinkMapEntry
 from pydwfl.elf.file import PF_W, PF_X, Elf, Segment
 from pydwfl.errors import InputError
-from pydwfl.live.core.file import AT_ENTRY, AT_EXECFN, AT_PHDR, AT_SYSINFO_EHDR, CoreFile
-from pydwfl.live.core.link_map import LinkMapEntry, link_map, matches_loaded_data
+from pydwfl.live.core.file import CoreFile
+from pydwfl.live.core.link_map import link_map, matches_loaded_data
 from pydwfl.live.loaded import ANONYMOUS, HEADER_BYTES, loaded_build_id, replaced_code
 from pydwfl.unwind.space import space_with_jit
 
@@ -38,14 +39,10 @@ class CoreMap:
         self._map_vdso()
 
     def _name_of_memory(self, segment: Segment) -> str:
-        """A core does not name the page of signal trampolines that ARM kernels and qemu-user provide."""
         if segment.flags & PF_W or segment.memory_size > _LARGEST_PAGE:
             return ANONYMOUS
         code = self._core.read_up_to(segment.address, segment.memory_size)
-        # Only the system call at the end is the same in qemu's trampolines as in the kernel's.
-        calls = (steps[-2:] for frame in self._core.arch.signal_frames for steps in frame.trampolines)
-        has_one = any(b"".join(step.code for step in call) in code for call in calls)
-        return "[sigpage]" if has_one else ANONYMOUS
+        return self._core.arch.kernel_page_with(code) or ANONYMOUS
 
     def _map_vdso(self) -> None:
         core = self._core
@@ -87,15 +84,21 @@ class CoreMap:
 
     def _map_linked_files(self) -> None:
         core = self._core
-        chain = link_map(core)
         entry = core.auxv.get(AT_ENTRY, 0)
         headers = core.auxv.get(AT_PHDR, 0) & -HEADER_BYTES
-        request, program = self._find(self._program_path(), headers, self._program_image)
-        program_bias = entry - program.entry if program else 0
+        path = core.read_path(core.auxv.get(AT_EXECFN, 0)) or next(iter(core.arguments), core.name)
+        request, program = self._find_program(path, headers)
+        chain = link_map(core, program)
+        first = chain[0] if chain else None
+        if first and any(link.bias <= entry < link.dynamic for link in chain[1:] if link.bias):
+            # The loader was run as a program, so the kernel's notes describe that, and not what it loaded.
+            headers, entry = first.bias, first.dynamic
+            request, program = self._find_program(core.arguments[1] if core.arguments[1:] else "", headers)
+        program_bias = first.bias if first else entry - program.entry if program and entry else 0
         if program:
-            self._map_file(request, program, program_bias, chain[0] if chain else None)
+            self._map_file(request, program, program_bias, first)
         else:
-            self._map_absent_file(request, headers, entry)
+            self._map_absent_file(request, headers, entry or (first.dynamic if first else 0))
         for link in chain[1:]:
             path = core.read_path(link.name)
             if program and not path:  # the loader's name lies in the program's code, which is not dumped
@@ -106,10 +109,9 @@ class CoreMap:
             else:
                 self._map_absent_file(request, link.bias, link.dynamic)
 
-    def _program_path(self) -> str:
-        if self._executable is not None:
-            return os.path.abspath(self._executable)
-        return self._core.read_path(self._core.auxv.get(AT_EXECFN, 0)) or self._core.name
+    def _find_program(self, name: str, headers: int) -> tuple[FileRequest, Elf | None]:
+        path = name if self._executable is None else os.path.abspath(self._executable)
+        return self._find(path, headers, self._program_image)
 
     def _beside_core(self, path: str) -> str:
         """A relative path started from the working directory, which is where a core is written."""

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/types.h>
 
 #include "symbols/internal/dwarf_info.h"
 
@@ -41,12 +42,25 @@ static bool is_special_file(const char *folder, const char *directory, const cha
     return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
 }
 
+/* Null before libdw 0.196, which is the first to open the package that .debug_dwp names. */
+__attribute__((weak)) ssize_t dwelf_dwarf_debug_dwp(Dwarf *dwarf, uint16_t *version, uint8_t *is_package,
+                                                    const char **path, const uint8_t **id);
+
+static bool names_special_package(Dwarf *dwarf, const char *folder)
+{
+    const char *path = NULL;
+    return dwelf_dwarf_debug_dwp && dwelf_dwarf_debug_dwp(dwarf, NULL, NULL, &path, NULL) >= 0 && path && *path &&
+           is_special_file(folder, "", path);
+}
+
 Dwarf_Die pd_dwarf_full_unit(Dwarf_Die *root, const char *folder)
 {
     unsigned dwo_name = dwarf_hasattr(root, DW_AT_dwo_name) ? DW_AT_dwo_name : DW_AT_GNU_dwo_name;
     const char *name = text_attribute(root, dwo_name);
     const char *directory = text_attribute(root, DW_AT_comp_dir);
     if (!name || is_special_file(folder, "", name) || (directory && is_special_file(folder, directory, name)))
+        return *root;
+    if (names_special_package(dwarf_cu_getdwarf(root->cu), folder))
         return *root;
     Dwarf_Die split;
     if (dwarf_cu_info(root->cu, NULL, NULL, NULL, &split, NULL, NULL, NULL) != 0 || !split.addr)
