@@ -108,7 +108,8 @@ def test_stacks_are_unwound_alike_after_the_sites_are_forgotten(name, monkeypatc
     def stacks():
         case = CASES[name]
         with pydwfl.open(case.perf_data, symfs=case.sysroot) as recording:
-            return [record.sample for record in recording.records() if record.sample]
+            recording.batcher.stop_at_every_record()
+            return list(recording)
 
     kept = stacks()
     monkeypatch.setattr(sites.Sites, "is_mostly_stale", True)

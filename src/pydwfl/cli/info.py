@@ -4,6 +4,7 @@ import argparse
 import json
 from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 from pydwfl.cli import options
@@ -60,12 +61,11 @@ def _read_facts(recording: Recording, off_cpu: bool) -> dict[str, Any]:
     by_process: Counter[tuple[int | None, str | None, str | None]] = Counter()
     times: list[int] = []
     for batch in recording.batches():
-        rows = list(batch.rows)
-        for number, count in Counter(row.thread for row in rows).items():
+        for number, count in Counter(batch.column("thread")).items():
             thread = batch.threads[number]
             by_event[OFF_CPU if thread.event == OFF_CPU else thread.event_index] += count
             by_process[thread.pid, thread.comm, thread.arch] += count
-        times += [row.time for row in rows if row.has_time]
+        times += compress(batch.column("time"), batch.column("has_time"))
         times = [min(times), max(times)] if times else []
     return {
         "file": printable(stream.name),

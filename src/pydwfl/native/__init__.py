@@ -22,11 +22,13 @@ except ImportError as error:
     ) from None
 
 if TYPE_CHECKING:
-    from pydwfl.native._core import Struct
+    from pydwfl.native._core import Array, Struct
 
 _Result = TypeVar("_Result")
+_Struct = TypeVar("_Struct", bound="Struct")
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _UNSIGNED: dict[int, Literal["B", "H", "I", "Q"]] = {1: "B", 2: "H", 4: "I", 8: "Q"}
+_SIGNED: dict[int, Literal["b", "h", "i", "q"]] = {1: "b", 2: "h", 4: "i", 8: "q"}
 
 lib.elf_version(lib.EV_CURRENT)
 
@@ -47,12 +49,13 @@ def without_gil(function: _Function) -> _Function:
     return pointer
 
 
-def column(structs: Struct, count: int, field: str) -> list[int]:
-    """An unsigned field of each of `count` structs in a row, read far faster than one struct at a time."""
+def column(structs: Struct | Array[_Struct], count: int, field: str) -> list[int]:
+    """An integer field of each of `count` structs in a row, read far faster than one struct at a time."""
     struct = ffi.typeof(structs).item
     member, stride = dict(struct.fields)[field], ffi.sizeof(struct)
     size = ffi.sizeof(member.type)
-    numbers = memoryview(ffi.buffer(structs, count * stride)).cast(_UNSIGNED[size])
+    formats = _SIGNED if member.type.cname.startswith("int") else _UNSIGNED
+    numbers = memoryview(ffi.buffer(structs, count * stride)).cast(formats[size])
     return numbers[member.offset // size :: stride // size].tolist()
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from pydwfl.errors import OutputError
+from pydwfl.native.records.batcher import LARGEST_RECORD
 from pydwfl.native.records.constants import RecordType
 from pydwfl.perf.format import metadata
 from pydwfl.perf.format.events import RAW, TRACEPOINT, Event
@@ -16,9 +17,7 @@ from pydwfl.perf.format.header import FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE,
 from pydwfl.perf.format.records import STRUCT_PREFIX
 from pydwfl.perf.format.stream import RecordStream
 
-LARGEST_RECORD = 0xFFF8
 _HEADER_SIZE = 8
-_FINISHED_ROUND = 68
 # perf 6.1 refuses attrs longer than its own, even if the rest is zeros.
 _WIDELY_READ_ATTR_SIZE = 128
 _UNTRUE_OF_A_COPY = {metadata.AUXTRACE_INDEX, metadata.DIRECTORY_FORMAT, metadata.COMPRESSION}
@@ -37,12 +36,8 @@ class Container(ABC):
         self._attr_of = attr_of
         self._begin()
 
-    def add(self, record: bytes) -> None:
-        self._out.write(record)
-
-    def finish_round(self) -> None:
-        """Lets perf process and free the records so far."""
-        self.add(self._record(_FINISHED_ROUND, b""))
+    def add(self, records: bytes) -> None:
+        self._out.write(records)
 
     @abstractmethod
     def finish(self) -> None: ...
@@ -98,7 +93,7 @@ class FileContainer(Container):
         self._out.write(bytes(self._data_start))
 
     def finish(self) -> None:
-        self.finish_round()  # no data at all would read as a killed recording
+        self.add(self._record(RecordType.FINISHED_ROUND, b""))  # no data at all reads as a killed recording
         data_size = self._out.tell() - self._data_start
         bitmap = self._write_features()
         fits = FILE_HEADER_SIZE + sum(map(len, self._event_tables(0))) <= self._data_start
@@ -153,9 +148,9 @@ class PipeContainer(Container):
             elif _HEADER_SIZE + 8 + len(padded) <= LARGEST_RECORD:
                 self.add(self._record(RecordType.FEATURE, self._pack("Q", number) + padded))
 
-    def add(self, record: bytes) -> None:
+    def add(self, records: bytes) -> None:
         self._send_news()
-        super().add(record)
+        super().add(records)
 
     def finish(self) -> None:
         self._send_news()

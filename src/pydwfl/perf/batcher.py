@@ -6,6 +6,7 @@ from typing import TypeVar
 from pydwfl.binaries.kernel.symbols import KernelSymbols
 from pydwfl.errors import UsageError
 from pydwfl.native.records.batcher import LoopRequest, SampleLoop
+from pydwfl.native.records.distinct_frames import DistinctFrames
 from pydwfl.perf.batch import Batch
 from pydwfl.perf.format import records
 from pydwfl.perf.format.stream import RecordStream
@@ -16,6 +17,8 @@ from pydwfl.perf.threads import ThreadContexts
 from pydwfl.unwind.walker import Walker
 
 _Taken = TypeVar("_Taken")
+
+_FEWEST_FRAMES_WORTH_FORGETTING = 16384
 
 
 class Batcher:
@@ -34,15 +37,24 @@ class Batcher:
         selection.check(stream)
         self.system = RecordedSystem(stream, self.loop, walker, kernel, host)
         self.threads = ThreadContexts(stream, self.system.tasks, walker, selection, self.loop.contexts)
+        self._frames = DistinctFrames(walker.sites.frames_at)
         self.on_progress: Callable[[int], None] | None = None
 
     def stop_at_every_record(self) -> None:
         """From now on each batch has one sample, and None is yielded for each other record."""
+        self._require_stored_records()
+        self.loop.native.every_record = True
+
+    def copy_records(self) -> None:
+        """From now on each batch comes with records, for `SampleLoop.take_copy`. It may have no sample."""
+        self._require_stored_records()
+        self.loop.start_copying()
+
+    def _require_stored_records(self) -> None:
         if self._selection.off_cpu:
             raise UsageError(
                 "off-cpu cannot be used with the perf format or a script, which take stored records"
             )
-        self.loop.native.every_record = True
 
     def batches(self) -> Iterator[Batch | None]:
         """In time order."""
@@ -57,6 +69,9 @@ class Batcher:
         if self.walker.sites.is_mostly_stale:
             self.loop.forget_sites()
             self.walker.sites.forget()
+            self._frames.clear()
+        elif len(self._frames.made) > _FEWEST_FRAMES_WORTH_FORGETTING + 2 * self.walker.sites.native.count:
+            self._frames.clear()  # each process has its own PCs for a site
 
     def run(self, take_batch: Callable[[], Iterable[_Taken]]) -> Iterator[_Taken | None]:
         """Yields what `take_batch` makes of the loop's rows. It must clear them."""
@@ -86,7 +101,9 @@ class Batcher:
                 self.walker.serve(request, self.threads.view(native.thread))
             else:
                 # Reading a pipe may block, so first hand over the samples that it has already given.
-                if native.row_count and self._stream.size is None:
+                # A copy goes now too, ahead of any events that the stream announces next.
+                if loop.has_copy or (native.row_count and self._stream.size is None):
+                    self._stream.require_intact()
                     yield from take_batch()
                 if self.on_progress:
                     self.on_progress(self._stream.position)
@@ -100,5 +117,5 @@ class Batcher:
 
     def _take_batch(self) -> Iterator[Batch]:
         self.walker.sites.name_all()
-        yield Batch(self.loop, self.walker, self.threads.in_order)
+        yield Batch(self.loop, self.walker, self.threads.in_order, self._frames)
         self.loop.clear_rows()

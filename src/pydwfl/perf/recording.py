@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, BinaryIO, Self, TypeAlias, Unpack
 
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.kernel.symbols import KernelSymbols
@@ -31,15 +31,6 @@ Input: TypeAlias = Path | BinaryIO
 
 # From this version on, distributions build perf with libstdc++'s demangler, which always shows parameters.
 _PARAMETERS_SINCE = (6, 4)
-
-
-class Record(NamedTuple):
-    """A record as it is stored, with its unwound sample if it is one."""
-
-    type: int
-    data: bytes
-    event_index: int
-    sample: Sample | None
 
 
 class Recording:
@@ -85,7 +76,7 @@ class Recording:
         with self._lock:
             while (sample := next(self._pending, None)) is None:
                 self.batcher.compact()
-                self._pending = next(self.batches()).take_samples()
+                self._pending = next(self.batches()).samples()
             return sample
 
     def profile(self) -> Profile:
@@ -142,16 +133,6 @@ class Recording:
     def batches(self) -> Iterator[Batch]:
         """For pydwfl's own outputs: the remaining samples in bulk."""
         return filter(None, self._guarded_batches())
-
-    def records(self) -> Iterator[Record]:
-        """For pydwfl's own outputs: each remaining record."""
-        self.batcher.stop_at_every_record()
-        loop = self.batcher.loop
-        for batch in self._guarded_batches():
-            sample = next(batch.take_samples()) if batch else None
-            yield Record(loop.record.type, loop.record_bytes(), loop.record.event, sample)
-            if batch:
-                self.batcher.compact()
 
     def _guarded_batches(self) -> Iterator[Batch | None]:
         while True:

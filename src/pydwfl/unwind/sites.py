@@ -4,7 +4,7 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TypeAlias
 
 from pydwfl.binaries.files.finder import FileRequest
@@ -111,10 +111,10 @@ class Sites(SiteTable):
 
     def frames(self, numbers: Iterable[int], pcs: Iterable[int], vias: Iterable[int]) -> list[Frame]:
         """The frames of a stack whose sites have been named."""
-        frames, activation = [], SiteKind.ACTIVATION
-        for number, pc, via in zip(numbers, pcs, vias, strict=True):
-            frames += frames_at(self.locations[number], pc, self.kinds[number] == activation, VIAS[via])
-        return frames
+        return list(chain.from_iterable(map(self.frames_at, numbers, pcs, vias)))
+
+    def frames_at(self, site: int, pc: int, via: int) -> list[Frame]:
+        return frames_at(self.locations[site], pc, self.kinds[site] == SiteKind.ACTIVATION, VIAS[via])
 
 
 def _location(

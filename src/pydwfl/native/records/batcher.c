@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <string.h>
-
 #include "common/internal/grow.h"
 #include "common/internal/prefetch.h"
 #include "records/constants.h"
@@ -35,6 +33,14 @@ void pd_batcher_forget_sites(pd_batcher *batcher)
     memset(batcher->walk->fast_steps, 0, sizeof batcher->walk->fast_steps);
 }
 
+/* Ends the work on a record that is no sample. */
+static int pass_on(pd_batcher *batcher, bool is_for_python)
+{
+    if (batcher->copy && !pd_copy_record(batcher->copy, batcher->records, &batcher->record, NULL))
+        return PD_NO_MEMORY;
+    return is_for_python || batcher->every_record ? PD_TAKE_RECORD : GO_ON;
+}
+
 /* Most mappings of a dwarf recording are data. Those matter only where they replace code. */
 static int unmap_data(pd_batcher *batcher)
 {
@@ -46,7 +52,7 @@ static int unmap_data(pd_batcher *batcher)
     batcher->phase = NEXT_RECORD;
     if (!pd_space_unmap(batcher->thread->process.space, start, start + field(batcher, MMAP_SIZE, 8)))
         return PD_NO_MEMORY;
-    return batcher->every_record ? PD_TAKE_RECORD : GO_ON;
+    return pass_on(batcher, false);
 }
 
 static bool add_group(pd_batcher *batcher)
@@ -138,7 +144,7 @@ static int next_record(pd_batcher *batcher)
     case PD_RECORD_MMAP2:
         batcher->map_timeouts += (record->misc & PD_MISC_MMAP_TIMEOUT) != 0;
         if (!maps_user_data(record))
-            return PD_TAKE_RECORD;
+            return pass_on(batcher, true);
         batcher->phase = UNMAP_DATA;
         return GO_ON;
     case PD_RECORD_LOST:
@@ -147,9 +153,9 @@ static int next_record(pd_batcher *batcher)
     case PD_RECORD_EXIT:
     case PD_RECORD_LOST_SAMPLES:
     case PD_RECORD_KSYMBOL:
-        return PD_TAKE_RECORD;
+        return pass_on(batcher, true);
     default:
-        return batcher->every_record ? PD_TAKE_RECORD : GO_ON;
+        return pass_on(batcher, false);
     }
 }
 
@@ -241,6 +247,7 @@ static int begin_sample(pd_batcher *batcher)
         batcher->phase = BEGIN_SAMPLE;
         return request;
     }
+    batcher->first_user_frame = batcher->walk->frames.count;
     begin_user_frames(batcher->walk, batcher->thread, sample);
     return GO_ON;
 }
@@ -283,6 +290,9 @@ static int finish_sample(pd_batcher *batcher)
     row->end_frame = (uint32_t)walk->frames.count;
     row->end = walk->end;
     if (!count_uses(batcher, row))
+        return PD_NO_MEMORY;
+    if (batcher->copy && !pd_copy_record(batcher->copy, batcher->records, &batcher->record,
+                                         &(pd_unwound){walk, row->first_frame, batcher->first_user_frame}))
         return PD_NO_MEMORY;
     if (batcher->totals) {
         uint32_t depth = row->end_frame - row->first_frame, context = row->thread * PD_ENDS + row->end;

@@ -1,6 +1,7 @@
 /* Turns a recording's samples into rows and frames, a batch at a time. */
 #pragma once
 #include "records/contexts.h"
+#include "records/copy.h"
 #include "records/off_cpu.h"
 #include "records/selection.h"
 #include "totals/timeline.h"
@@ -43,6 +44,7 @@ typedef struct {
     pd_space *kernel; /* where the kernel's code has changed; a key is the module of the sites there */
     pd_totals *totals; /* if set, samples are added here, under thread * PD_ENDS + end, and make no rows */
     pd_timeline *timeline; /* if set, the samples that go to `totals` go here too */
+    pd_copy *copy;         /* if set, selected samples and all other records go here too */
     bool big_endian;
     bool every_record; /* stop after each sample, and at each other record */
     pd_ranges times, cpus;
@@ -54,6 +56,7 @@ typedef struct {
     pd_sample sample;
     uint32_t event; /* the sample's, perhaps with PD_OFF_CPU */
     pd_thread_context *thread;
+    size_t first_user_frame; /* of the sample, in the walk's frames */
     uint8_t phase;
 
     uint32_t row_count;

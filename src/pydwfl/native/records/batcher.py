@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from pydwfl.model import End
 from pydwfl.native import column, ffi, lib, without_gil
@@ -16,9 +16,7 @@ from pydwfl.native.unwind.sites import ENDS
 from pydwfl.native.unwind.space import Space
 from pydwfl.native.unwind.walk import Walk
 
-if TYPE_CHECKING:
-    from pydwfl.native._core import Array, pd_row
-
+LARGEST_RECORD: Final = lib.PD_LARGEST_RECORD
 NO_DEADLINE: Final = (1 << 64) - 1
 OFF_CPU_BIT: Final = lib.PD_OFF_CPU
 
@@ -69,9 +67,9 @@ class SampleLoop:
         record = self.record
         return ffi.buffer(record.data, record.size)[:]
 
-    def rows(self) -> Array[pd_row]:
-        """A view of the samples since the last `clear_rows`."""
-        return self.native.rows[0 : self.native.row_count]
+    def row_column(self, field: str) -> list[int]:
+        """A field of `pd_row`, for each sample since the last `clear_rows`."""
+        return column(self.native.rows, self.native.row_count, field)
 
     def clear_rows(self) -> None:
         self.native.row_count = self._frames.count = 0
@@ -92,6 +90,18 @@ class SampleLoop:
             yield
         finally:
             self.native.totals = self.native.timeline = ffi.NULL
+
+    def start_copying(self) -> None:
+        """From now on records are copied as `--format perf` has them, for `take_copy`."""
+        self.native.copy = self._copy = ffi.gc(ffi.new("pd_copy *"), lib.pd_copy_clear)
+
+    @property
+    def has_copy(self) -> bool:
+        return bool(self.native.copy) and self._copy.size > 0
+
+    def take_copy(self) -> bytes:
+        size, self._copy.size = self._copy.size, 0
+        return ffi.buffer(self._copy.bytes, size)[:]
 
     def site_uses(self) -> tuple[list[int], list[int]]:
         """The `frames` and the `leaves` of each site's `pd_site_use`. The latest sites may have none."""

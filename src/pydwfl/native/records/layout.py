@@ -46,6 +46,11 @@ def new_layout() -> pd_layout:
     return ffi.new("pd_layout *")
 
 
+def gets_chain(layout: pd_layout) -> bool:
+    """Whether a copy of the event's samples has their unwound chains."""
+    return lib.pd_gets_chain(layout)
+
+
 def field_offsets(layout: pd_layout, is_swapped: bool, record: bytes) -> pd_fields | None:
     """The `start` and `end` of each `Field` in a sample record, or None if they do not fit in it."""
     fields = ffi.new("pd_fields *")

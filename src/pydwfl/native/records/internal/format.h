@@ -1,4 +1,4 @@
-/* The sizes in perf's format, and loads in a file's byte order. */
+/* The sizes in perf's format, and loads and stores in a file's byte order. */
 #pragma once
 #include <string.h>
 
@@ -29,6 +29,24 @@ static inline uint64_t load64(const uint8_t *at, bool swapped)
     uint64_t value;
     memcpy(&value, at, sizeof value);
     return swapped ? __builtin_bswap64(value) : value;
+}
+
+static inline void store16(uint8_t *at, uint16_t value, bool swapped)
+{
+    value = swapped ? __builtin_bswap16(value) : value;
+    memcpy(at, &value, sizeof value);
+}
+
+static inline void store32(uint8_t *at, uint32_t value, bool swapped)
+{
+    value = swapped ? __builtin_bswap32(value) : value;
+    memcpy(at, &value, sizeof value);
+}
+
+static inline void store64(uint8_t *at, uint64_t value, bool swapped)
+{
+    value = swapped ? __builtin_bswap64(value) : value;
+    memcpy(at, &value, sizeof value);
 }
 
 /* The size of one word for each bit of `mask`. */
