@@ -32,7 +32,7 @@ def test_a_descriptor_is_found_by_its_header_and_has_a_decoder(each):
 
 
 def test_the_thin_bindings_load_no_cpu_and_nothing_of_the_unwinder():
-    modules = modules_after("import pydwfl.libdw")
+    modules = modules_after("from pydwfl.libdw import *")
     assert "pydwfl.libdw.dwfl" in modules
     assert cpus_among(modules) == set()
     above = {"pydwfl.unwind", "pydwfl.native.unwind", "pydwfl.analysis", "pydwfl.binaries", "pydwfl.perf"}
@@ -46,3 +46,9 @@ def test_a_recording_loads_only_its_own_family(case, family):
     folder = ROOT / "tests/recordings" / case
     recording = f"pydwfl.open({str(folder / 'perf.data')!r}, symfs={str(folder / 'sysroot')!r})"
     assert cpus_among(modules_after(f"import pydwfl; assert list({recording})")) == family
+
+
+def test_the_unwinder_loads_nothing_of_the_public_dwfl():
+    modules = modules_after("import pydwfl.cli.unwind, pydwfl.unwind.steps.cfi")
+    assert "pydwfl.libdw.session" in modules
+    assert not {f"pydwfl.libdw.{name}" for name in ("dwfl", "gate", "module", "search", "walk")} & {*modules}
