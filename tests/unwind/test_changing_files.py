@@ -4,8 +4,10 @@ import os
 
 import pytest
 
-from pydwfl import AddressSpace, Registers, StackCopy, Unwinder
+from pydwfl import AddressSpace, Error, Registers, StackCopy, Unwinder, open_core
 
+from support import targets
+from support.cores import core_of
 from support.elf_files import ID, OTHER_ID, debug_only, put, stripped
 from support.spinners import BASE, build, code_of
 from support.targets import wait_until
@@ -97,3 +99,11 @@ def test_a_file_that_is_overwritten_names_nothing_for_those_who_mapped_it(tmp_pa
     assert unread.frames[0].function is None
     put(file, build("other", OTHER_ID))
     assert leaf(unwinder, process(file)) == "other"
+
+
+def test_a_core_that_is_truncated_while_open(tmp_path):
+    path = core_of(targets.build("threads", tmp_path / "threads"))
+    with open_core(path) as core:
+        os.truncate(path, 0)
+        with pytest.raises(Error, match="shrank"):
+            core.stacks()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Unpack
 from pydwfl.binaries.files.finder import Path
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.binaries.jit.search_path import JitSearchPath
-from pydwfl.errors import checked_path, optional_path
+from pydwfl.errors import InputError, checked_path, optional_path
 from pydwfl.keywords import lists_keywords
 from pydwfl.live.core.file import CoreFile
 from pydwfl.live.core.maps import CoreMap
@@ -26,6 +26,7 @@ class Core(Target):
         super().__init__(python, None, **options)
         path, executable = checked_path("the core", path), optional_path("executable", executable)
         self._file = file = CoreFile(path)
+        file.elf.handle.guard()
         self.pid = file.pid or min(file.threads)
         finder = self._unwinder.walker.finder
         generated = JitFunctions(
@@ -57,6 +58,8 @@ class Core(Target):
                 if self._python and chains:
                     stack = self._python.merge(stack, chains[tid])
                 threads[tid] = thread_with(stack, None, chains.get(tid))
+            if self._file.elf.was_overwritten:
+                raise InputError(f"{self._file.path} shrank while it was being read; open it again")
             self._note_problem(chains)
             return threads
 
