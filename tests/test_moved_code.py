@@ -10,7 +10,7 @@ import pydwfl
 
 from support import pydwfl as command_line
 from support import run
-from support.cores import core_of
+from support.cores import kernel_core
 from support.elf_files import ID, OTHER_ID, library, put
 from support.native_perf import record
 from support.perf_writer import DWARF_FIELDS, PerfData
@@ -74,7 +74,7 @@ def test_in_a_live_process(built, chain):
 
 
 def test_in_a_core(built, chain):
-    path = core_of(built)
+    path = kernel_core(built)
     with pydwfl.open_core(path, search=built.parent) as core:
         [stack] = core.stacks().values()
     path.unlink()

@@ -7,7 +7,7 @@ import pytest
 from pydwfl import AddressSpace, Error, Registers, StackCopy, Unwinder, open_core
 
 from support import targets
-from support.cores import core_of
+from support.cores import kernel_core
 from support.elf_files import ID, OTHER_ID, debug_only, put, stripped
 from support.spinners import BASE, build, code_of
 from support.targets import wait_until
@@ -102,7 +102,7 @@ def test_a_file_that_is_overwritten_names_nothing_for_those_who_mapped_it(tmp_pa
 
 
 def test_a_core_that_is_truncated_while_open(tmp_path):
-    path = core_of(targets.build("threads", tmp_path / "threads"))
+    path = kernel_core(targets.build("threads", tmp_path / "threads"))
     with open_core(path) as core:
         os.truncate(path, 0)
         with pytest.raises(Error, match="shrank"):

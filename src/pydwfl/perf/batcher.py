@@ -111,9 +111,9 @@ class Batcher:
                     loop.contexts.clear()
                 if not self._stream.advance() and not loop.end_input():
                     break
-        self.walker.drop_overwritten()
         if native.row_count:
             yield from take_batch()
+        self.walker.drop_overwritten()
 
     def _take_batch(self) -> Iterator[Batch]:
         self.walker.sites.name_all()
