@@ -1,4 +1,4 @@
-"""Cores written by the kernel and by qemu-user, and ways to edit their notes."""
+"""Cores of programs that crash by themselves."""
 
 import resource
 import struct
@@ -8,42 +8,62 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from pydwfl import libdw
+import pydwfl
 
 from support import program
-from support.machines import MACHINES
+from support.machines import MACHINES, need_libdw_for
+from support.stepper import at_fault
 from support.targets import build
 
 NT_AUXV, NT_FILE = 6, 0x46494C45
 
 
-def crash(folder, *command):
-    """The core that a command leaves in its working directory."""
-    limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
+def core_of(executable, argument="crash", machine_name="x86_64", *, launcher=(), any_libdw=False):
+    """Written beside the program, by the kernel or by qemu-user."""
+    machine, folder = MACHINES[machine_name], executable.parent
+    if not any_libdw:
+        need_libdw_for(machine.arch)
+    if machine.emulator:
+        # The shell keeps the kernel from dumping all of qemu as well.
+        shell = ["sh", "-c", 'echo 0 > /proc/self/coredump_filter; exec "$@"', "sh"]
+        command = [*shell, program(machine.emulator), "-L", machine.sysroot, f"./{executable.name}"]
+    elif Path("/proc/sys/kernel/core_pattern").read_text().startswith("core"):
+        command = [*launcher, executable]
+    else:
+        pytest.skip("this kernel does not write cores to the working directory")
+    limit, earlier = resource.getrlimit(resource.RLIMIT_CORE)[1], set(folder.iterdir())
     subprocess.run(
-        [*command, "crash"],
+        [*command, argument],
         cwd=folder,
         capture_output=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (limit, limit)),
     )
-    return next(folder.glob("*core*"), None) or pytest.skip("cores are turned off")
+    cores = set(folder.glob("qemu_*.core" if machine.emulator else "core*")) - earlier
+    return cores.pop() if cores else pytest.skip("cores are turned off")
+
+
+def crashed_stack(executable, argument, machine_name="x86_64"):
+    machine = MACHINES[machine_name]
+    path = core_of(executable, argument, machine_name)
+    with pydwfl.open_core(path, executable=executable, symfs=machine.emulator and machine.sysroot) as core:
+        stack = next(iter(core.stacks().values()))
+    path.unlink()
+    return stack
+
+
+def stack_at_fault(executable, machine_name):
+    """For the CPUs whose cores qemu cannot write."""
+    need_libdw_for(MACHINES[machine_name].arch)
+    return pydwfl.Unwinder().unwind(*at_fault(MACHINES[machine_name], executable))
 
 
 def kernel_core(executable, *launcher):
-    if not Path("/proc/sys/kernel/core_pattern").read_text().startswith("core"):
-        pytest.skip("this kernel does not write cores to the working directory")
-    return crash(executable.parent, *launcher, executable)
+    return core_of(executable, launcher=launcher)
 
 
 def qemu_core(folder, machine_name, *flags, source="threads", any_libdw=False):
-    machine = MACHINES[machine_name]
-    if machine_name.startswith("mips") and libdw.version() < (0, 192) and not any_libdw:
-        pytest.skip("MIPS needs libdw 0.192")
-    build(source, folder / source, *flags, machine=machine_name)
-    # The shell keeps the kernel from dumping all of qemu as well.
-    shell = ["sh", "-c", 'echo 0 > /proc/self/coredump_filter; exec "$@"', "sh"]
-    crash(folder, *shell, program(machine.emulator), "-L", machine.sysroot, f"./{source}")
-    return next(folder.glob("qemu_*.core"))
+    executable = build(source, folder / source, *flags, machine=machine_name)
+    return core_of(executable, machine_name=machine_name, any_libdw=any_libdw)
 
 
 def replace_notes(path, bodies):
