@@ -1,17 +1,15 @@
 """A profile's stacks as the flame graphs draw them: paths of sites, from the outermost."""
 
-import struct
-from collections.abc import Iterator
+from itertools import repeat
 from typing import NamedTuple
 
 from pydwfl.model import Location
+from pydwfl.native.output import FirstUses
+from pydwfl.native.output.paths import Paths
 from pydwfl.output.functions import Function, Functions, kind_of
 from pydwfl.output.viewers import WHOLE_ENDS, shown_frames
-from pydwfl.profile import Profile, ProfileEntry
+from pydwfl.profile import Context, Profile
 from pydwfl.tables import Memo, Numbering
-
-STEP = struct.Struct("<I")
-"""A path is a row of these: the numbers of its sites."""
 
 
 class Site(NamedTuple):
@@ -25,27 +23,39 @@ class Site(NamedTuple):
 
 
 class CallPaths:
-    """Numbers the sites of a profile and of its base. Number 0 is left for the root."""
+    """A path for each stack of a profile, then of its base. An incomplete one starts from the reason why."""
 
     def __init__(self, profile: Profile, base: Profile | None = None) -> None:
-        self.sites = Numbering[Site](1)
         self._functions = Functions(profile, base)
+        self._sites = Numbering[Site](1)
+        sources = [profile] if base is None else [profile, base]
+        sites = [list(map(self._sites_at, source.locations)) for source in sources]
+        root_of = Memo(self._root)
+        roots = [[root_of[context.end] for context in source.contexts] for source in sources]
+        filler = self._made_up_site("[no frames]", "user")
 
-    def of(self, profile: Profile) -> Iterator[tuple[bytes, ProfileEntry]]:
-        """Each stack's path. An incomplete one starts from the reason why."""
-        steps_at = Memo[int, bytes](lambda index: self._steps_at(profile.locations[index]))
-        for entry in profile:
-            path = b"".join(map(steps_at.__getitem__, entry.stack[::-1]))
-            if entry.context.end not in WHOLE_ENDS:
-                path = self._made_up_step(f"[{entry.context.end}]", "incomplete") + path
-            yield path or self._made_up_step("[no frames]", "user"), entry
+        uses = FirstUses(len(self._sites) + 1)
+        self.paths = Paths(uses, filler)
+        self.contexts: list[tuple[Context, bool]] = []
+        """By a path's `context`, with whether it is the base's."""
+        for position, source in enumerate(sources):
+            used, numbers = source.totals.contexts(), [0] * len(source.contexts)
+            for number, context in enumerate(used, len(self.contexts)):
+                numbers[context] = number
+            self.contexts += zip(map(source.contexts.__getitem__, used), repeat(position > 0))
+            self.paths.add(source.totals, sites[position], numbers, roots[position])
+        self.sites = [self._sites.in_order[number - 1] for number in uses.in_order()]
+        """By a step's number less 1: number 0 is left for the root."""
 
-    def _made_up_step(self, name: str, kind: str) -> bytes:
-        return STEP.pack(self.sites[Site(Function(name, None), kind)])
+    def _root(self, end: str) -> int:
+        return 0 if end in WHOLE_ENDS else self._made_up_site(f"[{end}]", "incomplete")
 
-    def _steps_at(self, location: Location) -> bytes:
-        sites = [
-            Site(self._functions.of(f, location), kind_of(f, location), location.module, f.file, f.line)
+    def _made_up_site(self, name: str, kind: str) -> int:
+        return self._sites[Site(Function(name, None), kind)]
+
+    def _sites_at(self, location: Location) -> list[int]:
+        function_of, module = self._functions.of, location.module
+        return [
+            self._sites[Site(function_of(f, location), kind_of(f, location), module, f.file, f.line)]
             for f in reversed(shown_frames(location))
         ]
-        return b"".join(STEP.pack(self.sites[site]) for site in sites)

@@ -15,17 +15,18 @@ import base64
 import hashlib
 import html
 import json
-import struct
+import sys
 import zlib
+from array import array
 from collections.abc import Iterable, Sequence
-from itertools import chain, starmap
+from operator import sub
 from pathlib import Path
 from string import Template
 from typing import BinaryIO
 
 from pydwfl.native.totals import Timeline
 from pydwfl.output.amounts import is_clock
-from pydwfl.output.call_paths import STEP, CallPaths, Site
+from pydwfl.output.call_paths import CallPaths, Site
 from pydwfl.output.functions import Base, Function, shown_events
 from pydwfl.output.short_names import short_name
 from pydwfl.output.text import printable
@@ -33,8 +34,6 @@ from pydwfl.profile import Context, Profile
 from pydwfl.tables import Numbering
 
 _PAGE = Path(__file__).with_name("flamegraph_page")
-_CHAIN = struct.Struct("<5d")
-_MOMENT = struct.Struct("<4d")
 _FEWEST_SLICES, _SAMPLES_PER_SLICE = 32, 8
 
 
@@ -68,35 +67,28 @@ def _policy_hash(source: str) -> str:
 
 def _page_data(profile: Profile, base: Base | None) -> dict[str, object]:
     sources = [profile, base.profile] if base else [profile]
-    call_paths, contexts = CallPaths(*sources), Numbering[tuple[Context, int]]()
+    call_paths = CallPaths(*sources)
     names = list(map(_process_names, sources))
-    stacks = [
-        (path, contexts[context, source], samples, period, source, number)
-        for source, each in enumerate(sources)
-        for number, (path, (context, _, samples, period)) in enumerate(call_paths.of(each))
-    ]
     # Sorted, chains with the same callers are neighbours: the page gets a tree, in depth-first order.
-    stacks.sort()
-    chains: list[bytes] = []
-    steps, previous = [], b""
-    chain_numbers = [[0] * len(stacks) for _ in sources]
-    for path, context_number, samples, period, source, number in stacks:
-        chain_numbers[source][number] = len(chains)
-        shared = _shared_steps(previous, path)
-        chains.append(_CHAIN.pack(context_number, shared, len(path) // STEP.size - shared, samples, period))
-        steps.append(path[shared * STEP.size :])
-        previous = path
+    steps = call_paths.paths.sort()
+    fields = "context", "shared", "depth", "samples", "period", "number"
+    contexts, shared, depths, samples, periods, numbers = map(call_paths.paths.column, fields)
+    chains = [0] * len(numbers)
+    for chain, number in enumerate(numbers):
+        chains[number] = chain
+    own_stacks = profile.totals.native.count
     return {
         "base": base and printable(base.name),
         "events": list(map(printable, shown_events(profile, base))),
         "clocks": [printable(event) for event in profile.events if is_clock(event)],
         "contexts": [
-            _context_row(context, names[source][context], source > 0) for context, source in contexts
+            _context_row(context, names[is_base][context], is_base)
+            for context, is_base in call_paths.contexts
         ],
-        "chains": _packed(b"".join(chains)),
-        "steps": _packed(b"".join(steps)),
-        **_site_tables(call_paths.sites.in_order),
-        **_strip([each.timeline for each in sources], chain_numbers, sum(stack[2] for stack in stacks)),
+        "chains": _packed_rows(contexts, shared, list(map(sub, depths, shared)), samples, periods),
+        "steps": _packed(steps),
+        **_site_tables(call_paths.sites),
+        **_strip([each.timeline for each in sources], (chains, chains[own_stacks:]), sum(samples)),
     }
 
 
@@ -108,9 +100,13 @@ def _process_names(profile: Profile) -> dict[Context, str | None]:
 
 
 def _context_row(context: Context, process_name: str | None, is_base: bool) -> list[object]:
-    pid, tid = ("" if number is None else str(number) for number in (context.pid, context.tid))
-    process, thread = (printable(name or "unnamed") for name in (process_name, context.comm))
-    return [printable(context.event), process, pid, thread, tid, is_base]
+    event, thread, pid, tid, _ = context
+    process, thread = printable(process_name or "unnamed"), printable(thread or "unnamed")
+    return [printable(event), process, _id_text(pid), thread, _id_text(tid), is_base]
+
+
+def _id_text(number: int | None) -> str:
+    return "" if number is None else str(number)
 
 
 def _site_tables(sites: Sequence[Site]) -> dict[str, object]:
@@ -126,25 +122,29 @@ def _site_tables(sites: Sequence[Site]) -> dict[str, object]:
 
 def _strip(timelines: Sequence[Timeline], chains: Sequence[Sequence[int]], samples: int) -> dict[str, object]:
     """`chains` has the page's number for each stack of each timeline. A strip needs all to be timed."""
-    own = list(timelines[0])
-    if sum(moment[2] for moment in chain(own, *timelines[1:])) != samples or not own:
+    (_, slices, counts, _), *others = map(Timeline.columns, timelines)
+    own_samples = sum(counts)
+    if own_samples + sum(sum(other[2]) for other in others) != samples or not slices:
         return {"slices": 0, "sliceTime": 0, "moments": _packed(b"")}
-    last = max(moment[1] for moment in own) * timelines[0].slice_time
+    last = max(slices) * timelines[0].slice_time
     slice_time = max(timeline.slice_time for timeline in timelines)
     # Slices with few samples each would show the beat of the sampling rather than the program's activity.
-    while last // slice_time >= max(_FEWEST_SLICES, sum(moment[2] for moment in own) // _SAMPLES_PER_SLICE):
+    while last // slice_time >= max(_FEWEST_SLICES, own_samples // _SAMPLES_PER_SLICE):
         slice_time *= 2
     merged = Timeline(slice_time=slice_time)
-    for timeline, numbers in zip(timelines, chains, strict=True):
+    for timeline, numbers in zip(timelines, chains, strict=False):
         merged.merge(timeline, numbers)
-    moments = _packed(b"".join(starmap(_MOMENT.pack, merged)))
+    moments = _packed_rows(*merged.columns())
     return {"slices": last // slice_time + 1, "sliceTime": slice_time, "moments": moments}
 
 
-def _shared_steps(first: bytes, second: bytes) -> int:
-    size = min(len(first), len(second))
-    difference = int.from_bytes(first[:size]) ^ int.from_bytes(second[:size])
-    return (size * 8 - difference.bit_length()) // (STEP.size * 8)
+def _packed_rows(*columns: list[int]) -> str:
+    doubles = array("d", [0]) * sum(map(len, columns))
+    for position, column in enumerate(columns):
+        doubles[position :: len(columns)] = array("d", column)
+    if sys.byteorder == "big":
+        doubles.byteswap()
+    return _packed(doubles.tobytes())
 
 
 def _packed(data: bytes) -> str:

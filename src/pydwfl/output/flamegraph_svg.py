@@ -7,8 +7,9 @@ from html import escape
 from math import sqrt
 from typing import BinaryIO, NamedTuple
 
+from pydwfl.native.output.paths import STEP_SIZE
 from pydwfl.output.amounts import percent, weight_text
-from pydwfl.output.call_paths import STEP, CallPaths, Site
+from pydwfl.output.call_paths import CallPaths, Site
 from pydwfl.output.functions import Base, Function, shown_events
 from pydwfl.output.short_names import fitted, short_name
 from pydwfl.output.text import printable
@@ -45,19 +46,22 @@ class _Box(NamedTuple):
 
 def write_svg(profile: Profile, out: BinaryIO, title: str, base: Base | None = None) -> None:
     event = next(iter(shown_events(profile, base)), "samples")
-    paths = CallPaths(profile, base and base.profile)
-    now, before = (
-        [(path, entry) for path, entry in paths.of(source) if entry.context.event == event]
-        for source in (profile, base.profile if base else Profile())
-    )
-    unit = event if any(entry.period for _, entry in now) else "samples"
-    stacks = [_Stack(path, e.samples if unit != event else e.period, 0) for path, e in now]
-    stacks += [_Stack(path, 0, e.samples if unit != event else e.period) for path, e in before]
-    boxes = list(_boxes(stacks, paths.sites.in_order))
+    call_paths = CallPaths(profile, base and base.profile)
+    contexts, samples, periods = map(call_paths.paths.column, ("context", "samples", "period"))
+    now: list[tuple[bytes, int, int]] = []
+    before: list[tuple[bytes, int, int]] = []
+    for number, row in zip(contexts, zip(call_paths.paths, samples, periods, strict=True), strict=True):
+        context, is_base = call_paths.contexts[number]
+        if context.event == event:
+            (before if is_base else now).append(row)
+    unit = event if any(period for _, _, period in now) else "samples"
+    stacks = [_Stack(path, period if unit == event else count, 0) for path, count, period in now]
+    stacks += [_Stack(path, 0, period if unit == event else count) for path, count, period in before]
+    boxes = list(_boxes(stacks, call_paths.sites))
     root = boxes[0]
     height = _HEADING_HEIGHT + _ROW_HEIGHT * (1 + max(box.depth for box in boxes)) + _MARGIN
 
-    totals = f"{event}: {sum(entry.samples for _, entry in now):,} samples, {weight_text(root.weight, unit)}"
+    totals = f"{event}: {sum(count for _, count, _ in now):,} samples, {weight_text(root.weight, unit)}"
     if base:
         totals += f", against {weight_text(root.base_weight, unit)} in {base.name}"
     kinds = {box.site.kind for box in boxes}
@@ -81,12 +85,12 @@ def _boxes(stacks: list[_Stack], sites: list[Site]) -> Iterator[_Box]:
         return _Box(site, depth, 0, sum(s.weight for s in stacks), sum(s.base_weight for s in stacks))
 
     root = box_of(Site(Function("all", None), "root"), 0, stacks)
-    site_at = {STEP.pack(number): site for number, site in enumerate(sites, 1)}
+    site_at = {number.to_bytes(STEP_SIZE, "little"): site for number, site in enumerate(sites, 1)}
     pending = [(root, stacks)]
     while pending:
         box, stacks = pending.pop()
         yield box
-        step = slice(box.depth * STEP.size, (box.depth + 1) * STEP.size)
+        step = slice(box.depth * STEP_SIZE, (box.depth + 1) * STEP_SIZE)
         callees: dict[Function, list[_Stack]] = {}
         for stack in stacks:
             if site := site_at.get(stack.path[step]):

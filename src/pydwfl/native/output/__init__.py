@@ -6,12 +6,14 @@ from array import array
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate, repeat
-from typing import TYPE_CHECKING, BinaryIO, Final, Protocol
+from typing import TYPE_CHECKING, Final, Protocol
 
 from pydwfl.native import ffi, lib, without_gil
 from pydwfl.native.totals import Totals
 
 if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, SupportsWrite
+
     from pydwfl.native._core import Array, pd_batcher, pd_output
 
 _CHUNK_SIZE = 1 << 18  # small enough to stay in the processor's cache
@@ -69,7 +71,9 @@ class Texts:
         return len(self._starts) - 1
 
     def extend(self, texts: Iterable[str]) -> None:
-        encoded = list(map(str.encode, texts))
+        self.extend_encoded(list(map(str.encode, texts)))
+
+    def extend_encoded(self, encoded: list[bytes]) -> None:
         self._starts.extend(accumulate(map(len, encoded), initial=self._starts.pop()))
         self._bytes += b"".join(encoded)
 
@@ -106,10 +110,21 @@ class Templates:
         self.vias, self.ends = Texts(vias), Texts(ends)
 
 
+class FirstUses:
+    """Owns a `pd_first_uses` for the things that are numbered below `count`."""
+
+    def __init__(self, count: int) -> None:
+        self._arrays = ffi.new("uint32_t[]", count), ffi.new("uint32_t[]", count)
+        self.native = ffi.new("pd_first_uses *", self._arrays)
+
+    def in_order(self) -> list[int]:
+        return ffi.unpack(self.native.used, self.native.count)
+
+
 class Renderer:
     """Has C fill a buffer with whole lines, and writes that to `out` as often as it takes."""
 
-    def __init__(self, out: BinaryIO) -> None:
+    def __init__(self, out: SupportsWrite[ReadableBuffer]) -> None:
         self._out = out
         self._chunk = ffi.new("char[]", _CHUNK_SIZE)
 
@@ -122,6 +137,22 @@ class Renderer:
         """Writes a line for each stack: its context's text, its frames' from the outermost, its period."""
         tables = ffi.new("pd_texts *", contexts._fields()), ffi.new("pd_texts *", frames._fields())
         self._write(totals.native.count, partial(without_gil(lib.pd_render_folded), totals.native, *tables))
+
+    def write_pprof_samples(
+        self, totals: Totals, labels: Texts, events: list[int], event_count: int, locations: FirstUses
+    ) -> None:
+        """Writes a message for each stack. `pd_pprof_tables` describes the arguments."""
+        fields = labels._fields(), ffi.new("uint32_t[]", events), event_count, locations.native
+        tables = ffi.new("pd_pprof_tables *", fields)
+        render = without_gil(lib.pd_render_pprof_samples)
+        self._write(totals.native.count, partial(render, totals.native, tables))
+
+    def write_pprof_locations(
+        self, ids: list[int], addresses: list[int], lines: Texts, mapping_id: int
+    ) -> None:
+        columns = ffi.new("uint64_t[]", ids), ffi.new("uint64_t[]", addresses)
+        locations = ffi.new("pd_pprof_locations *", (*columns, lines._fields(), len(ids), mapping_id))
+        self._write(len(ids), partial(lib.pd_render_pprof_locations, locations))
 
     def _write(self, count: int, render: Callable[[int, pd_output], int]) -> None:
         done = 0

@@ -1,26 +1,13 @@
 #include "output/render.h"
 
-#include <string.h>
+#include "output/internal/put.h"
 
 enum { MOST_DIGITS = 20 };
 static const uint64_t NANOSECONDS = 1000000000;
 
-/* What exceeds the capacity is counted but not written, so the caller can tell that the line did not fit. */
-static inline void put(pd_output *out, const char *bytes, size_t size)
-{
-    if (out->size + size <= out->capacity)
-        memcpy(out->bytes + out->size, bytes, size);
-    out->size += size;
-}
-
 static inline void put_string(pd_output *out, const char *string)
 {
     put(out, string, strlen(string));
-}
-
-static inline void put_text(pd_output *out, const pd_texts *texts, size_t n)
-{
-    put(out, texts->bytes + texts->starts[n], texts->starts[n + 1] - texts->starts[n]);
 }
 
 static void put_decimal(pd_output *out, uint64_t number, size_t columns, char padding)
@@ -177,14 +164,6 @@ static void put_row_value(pd_output *out, int hole, const pd_row *row, const pd_
             put_string(out, "] ");
         }
     }
-}
-
-/* `draft` is `out` plus one line. Extends `out` over that line if it fitted. */
-static bool keep_line(pd_output *out, const pd_output *draft)
-{
-    if (draft->size <= draft->capacity)
-        out->size = draft->size;
-    return draft->size <= draft->capacity;
 }
 
 size_t pd_render_rows(const pd_batcher *batcher, const pd_templates *templates, size_t first, pd_output *out)

@@ -114,9 +114,13 @@ class Timeline:
         """An empty one, for later samples of the same recording."""
         return Timeline(start=self.native.start)
 
-    def __iter__(self) -> Iterator[tuple[int, int, int, int]]:
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
         """A stack, a slice, and the samples and period of that stack in that slice."""
-        return ((stack, frames[0], samples, period) for stack, frames, samples, period in self._moments)
+        return zip(*self.columns(), strict=True)
+
+    def columns(self) -> list[list[int]]:
+        stacks, samples, periods = map(self._moments._column, ("context", "samples", "period"))
+        return [stacks, memoryview(self._moments._frames()).cast("I").tolist(), samples, periods]
 
     def __reduce__(self) -> tuple[type["Timeline"], tuple[Totals, int, int]]:
         return Timeline, (self._moments, self.slice_time, self.native.start)
