@@ -83,7 +83,7 @@ def test_a_deleted_program_is_read_from_memory_and_the_process_runs_on(dwfl, thr
         assert "no such thread" in dwfl.getthread_frames(os.getpid()).error
         child.settle()
         assert set(child.status("TracerPid")) == {"0"}
-    assert dwfl.getthread_frames(child.pid).error
+    assert "no such thread" in dwfl.getthread_frames(child.pid).error
 
 
 def test_a_thread_that_the_caller_stopped_is_walked_and_no_other(dwfl, threads):
@@ -234,6 +234,18 @@ def test_a_fifo_in_place_of_a_debug_file_is_passed_over(tmp_path, kind):
     os.mkfifo(other)
     found = line_of_main(path)
     assert found is None if kind == "debuglink" else found[1:] == expected[1:]
+
+
+@pytest.mark.parametrize("cut", ["threads", "symbols"])
+def test_a_file_cut_short_between_look_ups_is_not_read(dwfl, threads, tmp_path, cut):
+    run("objcopy", "--only-keep-debug", threads, tmp_path / "symbols")
+    run("objcopy", "-S", f"--add-gnu-debuglink={tmp_path}/symbols", threads, tmp_path / "threads")
+    module = dwfl.report_elf(tmp_path / "threads")
+    main = next(address for name, address, _ in module.getsymtab() if name == "main")
+    os.truncate(tmp_path / cut, 0)
+    for look_up in module.addrname, module.getsrc:
+        with pytest.raises(pydwfl.Error, match="overwritten"):
+            look_up(main)
 
 
 def test_a_module_that_libdw_misses_in_a_core_can_be_added(dwfl, tmp_path):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pydwfl.cli import options
 from pydwfl.cli.console import say, warn
 from pydwfl.errors import UsageError
-from pydwfl.libdw.library import too_old_for
 from pydwfl.live.core.open import Core, open_core
 from pydwfl.live.process.attach import Process, attach
 from pydwfl.model import Frame, Stack
@@ -62,8 +61,6 @@ def _core_lines(arguments: argparse.Namespace) -> Iterator[str]:
     ) as core:
         if core.missing_bytes:
             say(f"{arguments.core} lacks its last {core.missing_bytes} bytes; check `ulimit -c` and the disk")
-        if reason := too_old_for(core._file.arch):
-            warn(reason)
         yield f"Process {core.pid}, {core.arch}" + (
             f", dumped on signal {core.signal}" if core.signal else ""
         )

@@ -47,7 +47,7 @@ def while_open(method: Callable[Concatenate[_S, _P], _R]) -> Callable[Concatenat
     def guarded(self: _S, /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
         gate = self._gate
         with gate.lock:
-            if gate.search.is_in_hook:  # libdw is halfway through loading a module
+            if gate.search.is_searching:  # libdw is halfway through loading a module
                 raise UsageError("find_elf and find_debuginfo cannot use their Dwfl or its modules")
             _require_room_for_calls(_CALLBACK_DEPTH)
             depth = gate.depth

@@ -68,13 +68,16 @@ class AttachedProcess(Attached):
         try:
             signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_SIGNALS)
             self._lost = f"libdw lost hold of process {self.pid}, which may have ended; make a new Dwfl"
-            return super().run(tid, on_each)
+            error = super().run(tid, on_each)
         finally:
             # If libdw stopped the thread but could not read its registers, its next walk would abort.
             if has_started or not self._may_still_hold(tid):
                 self._lost = None
             if not has_started:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if has_started:
+            return error
+        return self._lost or f"thread {tid} cannot be traced ({error}); `pydwfl stack {self.pid}` says why"
 
     def _call(self, function: Callable[..., int], *arguments: object) -> str | None:
         return super()._call(without_gil(function), *arguments)  # a thread may be slow to stop

@@ -47,7 +47,7 @@ class FileSearch:
         self.opened: defaultdict[Dwfl_Module, list[Elf]] = defaultdict(list)
         """The files that libdw reads for a module."""
         self.have_dwz: set[Dwfl_Module] = set()
-        self.is_in_hook = False
+        self.is_searching = False
         self.exception: BaseException | None = None
 
     def forget(self, module: "Dwfl_Module") -> None:
@@ -60,8 +60,9 @@ class FileSearch:
 
         def paths() -> Iterator[str | None]:
             yield self.paths.get(module)
-            yield self._ask(self._find_elf, name, build_id)
+            yield _ask(self._find_elf, name, build_id)
             if module in self.pids and name.startswith("/"):
+                yield f"/proc/{self.pids[module]}/root{name}"  # in a container, ours is another file
                 yield name
             yield _path_by_build_id(build_id)
 
@@ -75,7 +76,7 @@ class FileSearch:
         build_id = _dwz_id(files) if is_for_dwz else build_id_of(module)
 
         def paths() -> Iterator[str | None]:
-            yield self._ask(self._find_debuginfo, name, link, build_id)
+            yield _ask(self._find_debuginfo, name, link, build_id)
             yield _path_by_build_id(build_id, ".debug")
             for folder in dict.fromkeys(os.path.dirname(os.path.realpath(elf.name)) for elf in files):
                 for place in (folder, f"{folder}/.debug", _DEBUG_ROOT + folder) if link else ():
@@ -91,22 +92,23 @@ class FileSearch:
             self.have_dwz.add(module)
         return fd
 
-    def _ask(self, hook: Callable[..., object] | None, *arguments: str | None) -> str | None:
-        try:
-            self.is_in_hook = True
-            return optional_path("the result of a file hook", hook(*arguments)) if hook else None
-        finally:
-            self.is_in_hook = False
-
     def _open_first(
         self, module: "Dwfl_Module", paths: Iterator[str | None], fits: Callable[[Elf], bool]
     ) -> int:
-        for path in filter(None, paths):
-            with suppress(InputError):
-                if fits(elf := Elf.open(path)):
-                    self.opened[module].append(elf)
-                    return open_regular_file(path)
-        return -1
+        try:
+            self.is_searching = True
+            for path in filter(None, paths):
+                with suppress(InputError):
+                    if fits(elf := Elf.open(path)):
+                        self.opened[module].append(elf)
+                        return open_regular_file(path)
+            return -1
+        finally:
+            self.is_searching = False
+
+
+def _ask(hook: Callable[..., object] | None, *arguments: str | None) -> str | None:
+    return optional_path("the result of find_elf or find_debuginfo", hook(*arguments)) if hook else None
 
 
 def _path_by_build_id(build_id: str | None, suffix: str = "") -> str | None:

@@ -8,6 +8,7 @@ from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.errors import InputError, checked_path, optional_path
 from pydwfl.keywords import lists_keywords
+from pydwfl.libdw.library import too_old_for
 from pydwfl.live.core.file import CoreFile
 from pydwfl.live.core.maps import CoreMap
 from pydwfl.live.target import Target, Thread, no_stack, thread_with
@@ -41,6 +42,11 @@ class Core(Target):
         """The signal that ended the process, as its own CPU numbers them."""
         self.missing_bytes = file.missing_bytes
         """How much has been cut off the end of the file."""
+
+    @property
+    def notes(self) -> list[str]:
+        """Also says if libdw is too old for this core's CPU."""
+        return [*filter(None, [too_old_for(self._file.arch)]), *super().notes]
 
     def close(self) -> None:
         with self._lock:
