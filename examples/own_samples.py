@@ -28,5 +28,6 @@ with pydwfl.Unwinder(symfs=sysroot, lines=True) as unwinder:
     stack = unwinder.unwind(space, registers, memory)
     for frame in stack.frames:
         note = " (inlined)" if frame.inlined else ""
-        print(f"{frame.pc:#x}  {frame.function}{note}  {frame.file}:{frame.line}")
+        place = f"{frame.file}:{frame.line}" if frame.line else frame.module
+        print(f"{frame.pc:#x}  {frame.function}{note}  {place}")
     print(stack.end)

@@ -192,7 +192,7 @@ def test_generated_code_is_anonymous(restless):
         wait_until(lambda: process.stacks()[child.pid].frames[0].module == "//anon")
 
 
-@pytest.mark.parametrize("pid", [0, -1, "1", None, 1 << 40, "self"])
-def test_what_is_no_other_process_is_refused(pid):
+@pytest.mark.parametrize("pid", [0, -1, "1", None, 1 << 40])
+def test_what_is_no_process_is_refused(pid):
     with pytest.raises(pydwfl.Error, match="process"):
-        pydwfl.attach(os.getpid() if pid == "self" else pid)
+        pydwfl.attach(pid)

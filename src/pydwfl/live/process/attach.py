@@ -1,11 +1,11 @@
 """The stacks of a running process."""
 
-import os
 import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NoReturn, Unpack
 
-from pydwfl.errors import InputError, UsageError, checked_integer
+from pydwfl.errors import InputError, checked_integer
+from pydwfl.keywords import lists_keywords
 from pydwfl.libdw.attachment import checked_tid
 from pydwfl.live.process.maps import ProcessMap, foreign_root
 from pydwfl.live.process.permission import Privileges
@@ -14,7 +14,7 @@ from pydwfl.live.process.sampler import Moment, Sampler
 from pydwfl.live.process.tracer import Tracer
 from pydwfl.live.target import Target, Thread
 from pydwfl.model import decode_text
-from pydwfl.unwind.unwinder import UnwinderOptions
+from pydwfl.unwind.unwinder import Unwinder, UnwinderOptions
 
 if TYPE_CHECKING:
     from pydwfl.live.process.burst import Bursts
@@ -34,8 +34,6 @@ class Process(Target):
     ) -> None:
         self._folder = ProcessFolder(checked_tid("the process id", pid))
         self.pid = self._folder.pid
-        if self.pid == os.getpid():
-            raise UsageError("a process cannot stop its own threads; attach from another process")
         self._tracer = Tracer(self._folder, Privileges.current())
         self._options = options.copy()
         self._bursts: Bursts | None = None
@@ -137,6 +135,7 @@ class Process(Target):
         raise InputError(f"cannot read /proc/{self.pid}: {error.strerror}") from None
 
 
+@lists_keywords(UnwinderOptions, Unwinder)
 def attach(pid: int, *, python: bool = False, **options: Unpack[UnwinderOptions]) -> Process:
-    """Opens a running process for sampling. `python` adds Python frames; see `Unwinder` for the rest."""
+    """Opens a running process, even this one. `python` adds Python frames; see `Unwinder` for the rest."""
     return Process(pid, python, **options)

@@ -26,7 +26,9 @@ def fill_from_process(space: AddressSpace, pid: int) -> None:
                 raise
             remedy = "; run this as its user, or as root" if isinstance(error, PermissionError) else ""
             raise InputError(f"cannot read /proc/{pid}: {error.strerror}{remedy}") from None
-    for region, request in map.code.items():
+    mappings = map.space._mappings
+    for region in mappings.space:
+        request = mappings.file_request(region)
         path = request.path
         if root and request.image is None and not _is_same_here(root, path):
             path = root + path

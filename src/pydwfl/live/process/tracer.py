@@ -2,6 +2,7 @@
 
 import errno
 import math
+import os
 import time
 from collections.abc import Sequence
 from functools import cache
@@ -98,8 +99,9 @@ class Tracer:
         python: "Reader | None",
         burst: Burst | None = None,
     ) -> None:
+        is_own = self._folder.pid == os.getpid()  # a fork changes that
         try:
-            copy_threads(threads, _stack_layout(arch), timeout, python, self._from_own_thread, burst)
+            copy_threads(threads, _stack_layout(arch), timeout, python, self._from_own_thread, is_own, burst)
         except OSError as error:
             if error.errno is None:  # a signal handler raised it
                 raise

@@ -1,9 +1,11 @@
 """Stops threads, copies their registers and memory, and resumes them, in one call into C."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from pydwfl.locks import Lock
 from pydwfl.native import ffi, lib, without_gil
 
 if TYPE_CHECKING:
@@ -99,19 +101,40 @@ class Burst:
             yield snapshot.tick, thread.tid, registers, span, python.chain(thread.chain) if python else None
 
 
+class _OwnTracer:
+    """A thread can have only one tracer, so the threads that sample this process take turns."""
+
+    def __init__(self) -> None:
+        self._after_fork()
+
+    def _after_fork(self) -> None:
+        self._lock = Lock(self)
+
+    def run(self, trace: tuple[object, ...], must_allow: bool) -> int:
+        with self._lock:
+            return without_gil(lib.pd_trace_own_process)(trace, must_allow)
+
+
+_own_tracer = _OwnTracer()
+
+
 def copy_threads(
     threads: Sequence[TracedThread],
     layout: StackLayout,
     timeout: float,
     python: "Reader | None",
     from_own_thread: bool,
+    is_own_process: bool,
     burst: Burst | None = None,
 ) -> None:
     """Gives the threads `timeout` seconds to stop. Raises OSError if the tracer cannot be started.
 
     With `from_own_thread` the tracer is a thread of this process, and stops one thread at a time.
     """
+    run: Callable[[tuple[object, ...]], int]
     run = without_gil(lib.pd_trace_from_thread if from_own_thread else lib.pd_trace_from_process)
+    if is_own_process:
+        run, from_own_thread = partial(_own_tracer.run, must_allow=from_own_thread), False
     parts = python.native if python else ffi.NULL, burst.native if burst else ffi.NULL
     for group in [[thread] for thread in threads] if from_own_thread and not burst else [threads]:
         natives = ffi.new("pd_traced_thread *[]", [thread.native for thread in group])

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -191,22 +192,38 @@ static int prepare(pd_trace *trace, sigset_t *blocked_before)
     return pthread_sigmask(SIG_SETMASK, &all, blocked_before);
 }
 
-int pd_trace_from_process(pd_trace trace)
+static int trace_from_process(pd_trace trace, int more_flags)
 {
     sigset_t blocked_before;
     int error = prepare(&trace, &blocked_before);
     if (error)
         return error;
     char *stack = malloc(TRACER_STACK_BYTES);
-    /* As in vfork, this thread sleeps while the tracer uses its memory. No SIGCHLD announces the end. */
-    int flags = CLONE_VM | CLONE_VFORK | CLONE_FILES | CLONE_UNTRACED;
+    /* The tracer uses this thread's memory, even its errno and its pthread state, so this thread only waits, and
+     * without the C library's wrapper. No SIGCHLD announces the end. */
+    int flags = CLONE_VM | CLONE_FILES | CLONE_UNTRACED | more_flags;
     pid_t tracer = stack ? clone(tracer_process, stack + TRACER_STACK_BYTES, flags, &trace) : -1;
     if (tracer < 0)
         error = errno;
-    else
-        waitpid(tracer, NULL, __WALL);
+    while (tracer > 0 && syscall(SYS_waitid, P_PID, tracer, NULL, WEXITED | __WALL, NULL) != 0 && kill(tracer, 0) == 0)
+        continue;
     free(stack);
     pthread_sigmask(SIG_SETMASK, &blocked_before, NULL);
+    return error;
+}
+
+int pd_trace_from_process(pd_trace trace)
+{
+    return trace_from_process(trace, CLONE_VFORK);
+}
+
+int pd_trace_own_process(pd_trace trace, bool must_allow)
+{
+    if (must_allow)
+        prctl(PR_SET_PTRACER, getpid());
+    int error = trace_from_process(trace, 0); /* a thread that waits for a vfork cannot be stopped */
+    if (must_allow)
+        prctl(PR_SET_PTRACER, 0);
     return error;
 }
 

@@ -62,6 +62,10 @@ typedef struct {
 /* The tracer is a process, so whoever here waits for the target sees nothing of the stops. */
 int pd_trace_from_process(pd_trace trace);
 
+/* The threads are this process's, and the calling one may be among them. With `must_allow`, Yama is told
+ * meanwhile that our descendants may trace us. */
+int pd_trace_own_process(pd_trace trace, bool must_allow);
+
 /* The tracer is a thread, as Yama may demand. With more than one thread to trace, an exec could hang it,
  * so a burst stops them one by one. */
 int pd_trace_from_thread(pd_trace trace);
