@@ -1,23 +1,30 @@
-"""`Unwinder.unwind` as a profiler calls it, on a real aarch64 stack of 20 frames."""
+"""The library as a profiler calls it. `unwind` is given a real aarch64 stack of 20 frames."""
 
 import os
+import random
 import resource
+import sys
+import threading
 import time
 import timeit
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import pydwfl
+from benchmarks.measure import Command
 from benchmarks.perf_file import PerfFile
 from benchmarks.report import Goal
 from pydwfl.libdw import Dwfl
 
+from support import program, run
 from support.recordings import CASES
 
 CASE = CASES["aarch64"]
 PROGRAM = "/opt/aarch64"
 DEPTH = 20
+PROGRAMS = Path(__file__).with_name("programs")
 SP, PC = 31, 32  # in perf's order, which up to SP is DWARF's too
 
 FILE = PerfFile(CASE.perf_data)
@@ -66,6 +73,62 @@ def test_against_libdw_walk(benchmark, report, warm_unwind, libdw_walk):
     assert list(benchmark(warm_unwind).pcs) == [frame.pc for frame in libdw_walk().frames]
     speed = cpu_per_call(libdw_walk, 1000) / cpu_per_call(warm_unwind, 20_000)
     report.require(Goal("Unwinder.unwind: times as fast as libdw with Python callbacks", speed, at_least=15))
+
+
+def test_a_whole_sample(report, libdw_walk):
+    """Release 0.1.0 took a 48th of the time of this walk by libdw, and the goal is half of that."""
+    space, values = pydwfl.AddressSpace(), STATE.registers
+    space.map(*CODE)
+    unwinder = pydwfl.Unwinder(symfs=CASE.sysroot)
+
+    def unwind():
+        registers = pydwfl.Registers.from_perf("aarch64", FILE.register_mask, values)
+        return unwinder.unwind(space, registers, pydwfl.StackCopy(values[SP], STATE.stack))
+
+    def spin():
+        while not is_over:
+            pass
+
+    assert len(unwind().pcs) == DEPTH
+    yardstick, alone = cpu_per_call(libdw_walk, 1000), cpu_per_call(unwind, 20_000)
+    is_over, busy = False, threading.Thread(target=spin)
+    busy.start()
+    beside = cpu_per_call(unwind, 20_000)  # of both threads, which on an idle machine is the wall time
+    is_over = True
+    busy.join()
+    report.require(
+        Goal("Registers and unwind: times as fast as libdw's walk", yardstick / alone, at_least=96),
+        Goal("the same beside a busy Python thread, with its time", yardstick / beside, at_least=48),
+    )
+
+
+def test_capture(report, tmp_path):
+    run("gcc", "-O2", "-shared", "-fPIC", PROGRAMS / "backtrace_cost.c", "-o", tmp_path / "cost.so")
+    printed = run(sys.executable, PROGRAMS / "capture_cost.py", tmp_path / "cost.so")
+    frames, ours, their_frames, theirs = map(float, printed.split())
+    ratio = (ours / frames) / (theirs / their_frames)  # ctypes adds some frames of its own
+    report.require(Goal(f"capture() of {frames:.0f} frames: times glibc's backtrace", ratio, at_most=3))
+
+
+def test_symbolize(race, report, tmp_path):
+    """In the file that holds this Python's interpreter. Both programs start cold, and print their answers."""
+    path = os.path.realpath(next(f.module for f in pydwfl.capture().frames if "_PyEval" in (f.symbol or "")))
+    with open(path, "rb") as file:
+        elf = ELFFile(file)
+        if not elf.get_section_by_name(".debug_info"):
+            pytest.skip("needs a Python that was built with debug information")
+        text = elf.get_section_by_name(".text")
+        start, end, offset = text["sh_addr"], text["sh_addr"] + text["sh_size"], text["sh_offset"]
+    addresses = tmp_path / "addresses"
+    addresses.write_text(
+        "".join(f"{each:#x}\n" for each in random.Random(1).sample(range(start, end), 10_000))
+    )
+    commands = {
+        "pydwfl": Command([sys.executable, PROGRAMS / "symbolize.py", path, start, end, offset], addresses),
+        "llvm-symbolizer": Command([program("llvm-symbolizer"), "-e", path], addresses),
+    }
+    ours, theirs = race("10,000 addresses with lines", commands)
+    report.require(Goal("symbolize: CPU time over llvm-symbolizer's", ours.cpu / theirs.cpu, at_most=1))
 
 
 def holdings():
