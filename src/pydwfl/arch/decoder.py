@@ -1,16 +1,20 @@
 """The interface of a CPU's instruction decoder, and of the file that it decodes."""
 
+from __future__ import annotations
+
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import STOP, Flow, Instruction
-from pydwfl.arch.live_frame import LiveFrame
 from pydwfl.arch.registry import cpu_module
 from pydwfl.arch.rule import Rule
 from pydwfl.model import ByteOrder
+
+if TYPE_CHECKING:
+    from pydwfl.arch.live_frame import LiveFrame
 
 
 class Function(Protocol):

@@ -8,14 +8,13 @@ Each command is an entry in `_COMMANDS` and a module of the same name, with `add
 import argparse
 import gc
 import os
-import signal
 import sys
 from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
 from pydwfl.cli.console import EXIT_FAILURE, EXIT_USAGE, say
-from pydwfl.cli.signals import Stopped, raise_on_signals
+from pydwfl.cli.signals import INTERRUPTED, Stopped, raise_on_signals
 from pydwfl.errors import Error, UsageError
 
 _COMMANDS = {
@@ -68,6 +67,8 @@ def _run(words: list[str]) -> int:
 def main() -> NoReturn:
     # Nearly all that a run allocates lives to its end, so frequent collections would only cost time.
     gc.set_threshold(200_000, 50, 100)
+    # Python ships no translation of argparse's messages, and looking for one imports `locale`.
+    vars(argparse)["_"] = str
     raise_on_signals()
     try:
         status = _run(sys.argv[1:])
@@ -84,7 +85,7 @@ def main() -> NoReturn:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         status = 0
     except KeyboardInterrupt:
-        status = 128 + signal.SIGINT
+        status = INTERRUPTED
     except Stopped as stopped:
         status = 128 + stopped.number
     except OSError as error:

@@ -1,12 +1,18 @@
 """How a command is stopped. A signal that was ignored at the start, as under nohup, stays ignored."""
 
 import os
-import signal
 import stat
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal  # the same without its enums, which are slow to make
+
+INTERRUPTED = 128 + signal.SIGINT
 
 _INSISTENCE = 5.0  # seconds
 

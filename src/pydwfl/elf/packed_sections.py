@@ -4,7 +4,6 @@ libdw reads zstd only from 0.189 on, and only in some builds. It also takes thre
 partly because it expands sections that neither inline frames nor lines need.
 """
 
-import mmap
 from contextlib import suppress
 from io import BufferedReader, BytesIO
 from itertools import starmap
@@ -27,6 +26,8 @@ def with_sections_expanded(elf: Elf) -> Elf | None:
     packed = {n: s for n, s in sections.items() if s.flags & SHF_COMPRESSED and s.size >= header.size}
     if not packed:
         return None
+    import mmap
+
     # Pages that are never written take no memory.
     image = memoryview(mmap.mmap(-1, len(elf.data), mmap.MAP_PRIVATE))
 

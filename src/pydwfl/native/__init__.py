@@ -24,8 +24,9 @@ except ImportError as error:
 if TYPE_CHECKING:
     from pydwfl.native._core import Array, Struct
 
+    _Struct = TypeVar("_Struct", bound=Struct)  # a quoted bound would be compiled, which takes 3 ms
+
 _Result = TypeVar("_Result")
-_Struct = TypeVar("_Struct", bound="Struct")
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _UNSIGNED: dict[int, Literal["B", "H", "I", "Q"]] = {1: "B", 2: "H", 4: "I", 8: "Q"}
 _SIGNED: dict[int, Literal["b", "h", "i", "q"]] = {1: "b", 2: "h", 4: "i", 8: "q"}

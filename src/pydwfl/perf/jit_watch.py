@@ -1,14 +1,19 @@
 """Finds a recording's perf maps and jitdumps, and keeps what they say in step with its samples."""
 
+from __future__ import annotations
+
 import os
-from copy import copy
+from typing import TYPE_CHECKING
 
 from pydwfl.binaries.files.trees import TreeFile
-from pydwfl.binaries.jit.functions import JitFunctions
-from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.native.records.batcher import NO_DEADLINE, SampleLoop
 from pydwfl.perf.format.stream import RecordStream
+from pydwfl.tables import cached_property
 from pydwfl.unwind.walker import Walker
+
+if TYPE_CHECKING:
+    from pydwfl.binaries.jit.functions import JitFunctions
+    from pydwfl.binaries.jit.search_path import JitSearchPath
 
 _MOST_NOTES = 3
 
@@ -60,14 +65,20 @@ class JitWatch:
         self._walker = walker
         folder = os.path.dirname(os.path.abspath(stream.name)) if os.path.exists(stream.name) else None
         files = walker.finder.search_path
-        self.search_path = JitSearchPath(
-            files.root, TreeFile(files.bundle.tree, "") if files.bundle else folder
-        )
+        self._places = files.root, TreeFile(files.bundle.tree, "") if files.bundle else folder
         self._processes: dict[JitFunctions, None] = {}
         self._of_released = _Findings()
         self._due: dict[JitFunctions, int] = {}
 
+    @cached_property
+    def search_path(self) -> JitSearchPath:
+        from pydwfl.binaries.jit.search_path import JitSearchPath
+
+        return JitSearchPath(*self._places)
+
     def functions_of(self, pid: int, parent: JitFunctions | None = None) -> JitFunctions:
+        from pydwfl.binaries.jit.functions import JitFunctions
+
         functions = JitFunctions(pid, self.search_path, parent, self)
         self._processes[functions] = None
         return functions
@@ -82,7 +93,8 @@ class JitWatch:
     @property
     def notes(self) -> list[str]:
         """Why generated code lacks names or callers, and what to do about it."""
-        findings = copy(self._of_released)
+        findings = _Findings()
+        vars(findings).update(vars(self._of_released))
         for process in self._processes:
             findings.add(process)
         return findings.notes()

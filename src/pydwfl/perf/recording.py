@@ -21,7 +21,7 @@ from pydwfl.perf.host import HostFiles
 from pydwfl.perf.selection import Ids, Names, Selection, Times
 from pydwfl.perf.summary import FileUse, Summary, summarise, unreached_files
 from pydwfl.profile import Context, Profile
-from pydwfl.unwind.unwinder import UnwinderOptions
+from pydwfl.unwind.options import UnwinderOptions
 from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker
 
 if TYPE_CHECKING:

@@ -1,9 +1,12 @@
 """The processes and threads of a recording, as they are at the record being read."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from pydwfl.arch import COMPAT_VDSOS
 from pydwfl.binaries.files.finder import DELETED, FileRequest, Finder
-from pydwfl.binaries.jit.formats import is_jitdump
-from pydwfl.binaries.jit.functions import JitFunctions
+from pydwfl.binaries.jit import is_jitdump
 from pydwfl.model import LAST_ADDRESS, decode_text
 from pydwfl.native.records.contexts import ContextTable
 from pydwfl.native.unwind.space import MappedRange
@@ -12,6 +15,9 @@ from pydwfl.perf.host import HostFiles
 from pydwfl.perf.jit_watch import JitWatch
 from pydwfl.unwind.modules import is_anonymous
 from pydwfl.unwind.space import FileRequests, Mappings
+
+if TYPE_CHECKING:
+    from pydwfl.binaries.jit.functions import JitFunctions
 
 _IDLE_TID = 0
 _EXITS_IN_A_SWEEP = 1024

@@ -1,12 +1,13 @@
 """A process's executable mappings."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import FileRequest
-from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.elf.file import version_at
 from pydwfl.errors import UsageError, checked_path, checked_word
 from pydwfl.locks import Lock
@@ -16,6 +17,7 @@ from pydwfl.tables import Numbering
 
 if TYPE_CHECKING:
     from pydwfl.binaries.jit.followed import FollowedJit
+    from pydwfl.binaries.jit.functions import JitFunctions
 
 FileRequests: TypeAlias = Numbering[FileRequest]
 """The mapped files, with the number that C keeps for each mapping. Copies of a space share one table."""
@@ -43,7 +45,7 @@ class Mappings:
         if mapping := self.space.find(address):
             self.map(mapping.start, mapping.end, mapping.offset, self.file_request(mapping))
 
-    def copy(self) -> "Mappings":
+    def copy(self) -> Mappings:
         copy = Mappings(self.file_requests)
         copy.space.copy_from(self.space)
         copy.generated = self.generated
@@ -145,14 +147,14 @@ class AddressSpace:
         self._view = None
         return self._mappings
 
-    def _follow(self, jit: "FollowedJit") -> None:
+    def _follow(self, jit: FollowedJit) -> None:
         if self._jit:
             self._jit.owners.discard(self)
         jit.owners.add(self)
         self._mappings.generated = self._jit = jit
         self._mapped_functions = 0
 
-    def _map_new_functions(self, jit: "FollowedJit") -> None:
+    def _map_new_functions(self, jit: FollowedJit) -> None:
         """A JIT maps more memory as it runs, so a function shows that its addresses are code."""
         if not (functions := jit.read_on(self._mapped_functions)):
             return

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Self, TypedDict
+from typing import TYPE_CHECKING, Self
 
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import Finder, Path
@@ -14,6 +14,7 @@ from pydwfl.model import Frame, Stack
 from pydwfl.native.unwind.single import SingleWalk, Walked, WordReader, unpacked
 from pydwfl.native.unwind.sites import ENDS, End
 from pydwfl.unwind.memory import Memory, StackCopy
+from pydwfl.unwind.options import UnwinderOptions as UnwinderOptions
 from pydwfl.unwind.registers import Registers
 from pydwfl.unwind.sites import Sites
 from pydwfl.unwind.space import AddressSpace
@@ -46,20 +47,6 @@ class _CheckedMemory(WordReader):
     def read_word(self, address: int) -> int | None:
         data = self.read(address, self._arch.word_size)
         return None if data is None else int.from_bytes(data, self._arch.byte_order)
-
-
-class UnwinderOptions(TypedDict, total=False):
-    """The keywords that `Unwinder` shares with every source of stacks."""
-
-    symfs: Path | None
-    buildid_dir: Path | None
-    search: Path | Iterable[Path]
-    debuginfod: bool
-    inline: bool
-    lines: bool
-    demangle: bool
-    max_stack: int
-    cache: bool
 
 
 class Unwinder:

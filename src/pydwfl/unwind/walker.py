@@ -24,7 +24,6 @@ from pydwfl.native.unwind.sites import Outcome, Site
 from pydwfl.native.unwind.space import MappedRange
 from pydwfl.native.unwind.walk import ProcessView, Request, Walk
 from pydwfl.tables import Memo, cached_property
-from pydwfl.unwind.memory import Memory, StackCopy
 from pydwfl.unwind.modules import AbsentModule, CodeModule, FileModule, is_anonymous
 from pydwfl.unwind.sites import Locate, Sites
 from pydwfl.unwind.space import Mappings
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from pydwfl.binaries.jit.functions import JitFunctions
     from pydwfl.native._core import pd_shared_rule
     from pydwfl.unwind.generated import JitFiles
+    from pydwfl.unwind.memory import Memory
 
 DEFAULT_MAX_STACK = 1024
 LARGEST_MAX_STACK = 1 << 16
@@ -160,11 +160,16 @@ class Walker:
             case Request.SWITCH_STACK:
                 self._switch_stack(site, cpu)
             case Request.STEP_BY_STACK:
-                self._step_by_stack(site, cpu, process, memory or StackCopy(*self.walk.stack_copy()))
+                self._step_by_stack(site, cpu, process, memory or self._stack_copy())
             case Request.READ_OUTCOME:
                 self._read_outcome(site)
             case Request.READ_STACK_CODE:
-                self._read_stack_code(site, cpu, memory or StackCopy(*self.walk.stack_copy()))
+                self._read_stack_code(site, cpu, memory or self._stack_copy())
+
+    def _stack_copy(self) -> Memory:
+        from pydwfl.unwind.memory import StackCopy
+
+        return StackCopy(*self.walk.stack_copy())
 
     def _bind_mapping(self, process: WalkSpace) -> None:
         mapping = self.walk.unbound_mapping()

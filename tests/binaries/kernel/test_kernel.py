@@ -5,6 +5,7 @@ import gzip
 import lzma
 import os
 import re
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -265,3 +266,13 @@ def test_this_kernel_by_the_id_that_perf_gives_it(tmp_path):
     build_id = run("perf", "buildid-list", "--kernel").strip()
     symbols.map(address["_stext"], 1 << 64, address["_stext"], f"{IMAGE}_stext", build_id)
     assert names(symbols, address["schedule"] + 1) == ["schedule+0x1"]
+
+
+def test_a_small_list_reserves_little_memory(copy):
+    """Or a run would fail under `ulimit -v`."""
+    tracemalloc.start()
+    try:
+        assert names(kernel(kallsyms=copy), TEXT + 0x200) == ["schedule+0x0"]
+        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+    finally:
+        tracemalloc.stop()

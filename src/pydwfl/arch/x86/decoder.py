@@ -1,7 +1,10 @@
 """x86-64, x32 and i386 instructions."""
 
+from __future__ import annotations
+
 import re
 import struct
+from typing import TYPE_CHECKING
 
 from pydwfl.arch.decoder import Decoder, Image
 from pydwfl.arch.descriptor import Arch
@@ -16,9 +19,11 @@ from pydwfl.arch.instruction import (
     move,
     store,
 )
-from pydwfl.arch.live_frame import LiveFrame
 from pydwfl.arch.rule import CFA, Rule, Value
 from pydwfl.arch.x86.encoding import MAX_SIZE, Fields, split
+
+if TYPE_CHECKING:
+    from pydwfl.arch.live_frame import LiveFrame
 
 _AX, _CX, _DX, _BX, _SP, _BP, _SI, _DI = range(8)
 _SCRATCH = -4  # holds a word on its way from memory to the stack

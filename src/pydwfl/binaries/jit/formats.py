@@ -33,11 +33,6 @@ class JitFunction(NamedTuple):
     """Its addresses assume that it follows the code, at the next multiple of 8 bytes."""
 
 
-def is_jitdump(path: str) -> bool:
-    """A JIT announces its dump by mapping it as if it were code."""
-    return path.endswith(".dump") and re.search(r"/jit-\d+\.dump$", path) is not None
-
-
 def has_jitdump_magic(start: bytes) -> bool:
     return start[:4] in _BYTE_ORDERS
 

@@ -4,11 +4,11 @@ import re
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
+from pydwfl.binaries.kernel import PAGE_SIZE
 from pydwfl.errors import InputError
 from pydwfl.model import as_unix_text, decode_text
 from pydwfl.native.symbols.kallsyms import KallsymsIndex
 
-PAGE_SIZE = 4096
 _NAME_AND_MODULE = re.compile(rb"([!-\xff]+)(?:[ \t]+(\[\S*))?")
 _ENDS_OF_CODE = ("_etext", "_einittext")
 
@@ -51,12 +51,14 @@ class Kallsyms:
     def function_at(self, address: int) -> KernelSymbol | None:
         """The function that holds an address. Of several aliases it is the last, as in perf."""
         after = bisect_right(self._addresses, address)
-        symbol, following = self._symbol(after - 1), self._symbol(after)
+        symbol = self._symbol(after - 1)
         if symbol is None or not symbol.is_code or symbol.name in _ENDS_OF_CODE:
             return None
+        if address - symbol.start < PAGE_SIZE:
+            return symbol
         # No sizes are listed, so nothing says where the last function of a module ends.
-        is_last = following is None or following.module != symbol.module
-        return None if is_last and address - symbol.start >= PAGE_SIZE else symbol
+        following = self._symbol(after)
+        return symbol if following and following.module == symbol.module else None
 
     def listing_at(self, address: int) -> tuple[int | None, str]:
         """The size of the function at an address, if a next symbol tells it, and its type letter."""

@@ -3,7 +3,6 @@
 import struct
 from io import BytesIO
 
-from pydwfl.binaries.kernel.kallsyms import Kallsyms
 from pydwfl.elf.file import build_id_among, parse_notes
 from pydwfl.errors import InputError
 
@@ -20,7 +19,7 @@ def build_id() -> str | None:
         return None
 
 
-def kallsyms(*, with_modules: bool) -> Kallsyms:
+def kallsyms(*, with_modules: bool) -> bytes:
     """Reads no more than is needed, since the kernel is slow to format each line."""
     text = BytesIO()  # hands its megabytes over without a copy
     try:
@@ -31,4 +30,4 @@ def kallsyms(*, with_modules: bool) -> Kallsyms:
                     break
     except OSError as error:
         raise InputError(f"{KALLSYMS}: {error.strerror}") from None
-    return Kallsyms(text.getvalue(), KALLSYMS)
+    return text.getvalue()

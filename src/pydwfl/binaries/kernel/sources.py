@@ -3,19 +3,21 @@
 import os
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from io import BufferedReader
-from typing import NamedTuple
+from io import BufferedReader, BytesIO
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.files.trees import HOST, TreeFile
-from pydwfl.binaries.kernel import running
-from pydwfl.binaries.kernel.kallsyms import PAGE_SIZE, Kallsyms
-from pydwfl.binaries.kernel.module import ModuleFile
+from pydwfl.binaries.kernel import PAGE_SIZE, running
 from pydwfl.binaries.symbols.binary import Binary
-from pydwfl.compression import decompressed
+from pydwfl.compression import PIECE_SIZE, decompressed
 from pydwfl.elf.file import MAGIC, FileProblem, same_build_id
 from pydwfl.errors import InputError
 from pydwfl.tables import cached_property
+
+if TYPE_CHECKING:
+    from pydwfl.binaries.kernel.kallsyms import Kallsyms
+    from pydwfl.binaries.kernel.module import ModuleFile
 
 _LARGEST_KALLSYMS = 256 << 20
 # An image that seems larger was recorded by a perf that did not know where it ends.
@@ -39,19 +41,19 @@ class KernelImage(NamedTuple):
     build_id: str | None = None
 
 
-class MatchedKallsyms(NamedTuple):
-    kallsyms: Kallsyms
-    slide: int
-    """Run-time address minus listed address, in the image."""
-    same_boot: bool = False
+class MatchedKallsyms:
+    def __init__(self, kallsyms: "Kallsyms", slide: int, same_boot: bool = False) -> None:
+        self.kallsyms, self.same_boot = kallsyms, same_boot
+        self.slide = slide
+        """Run-time address minus listed address, in the image."""
 
     def is_cut_off_before(self, address: int) -> bool:
         return address - self.slide > self.kallsyms.last_address and not self.kallsyms.address_of("_etext")
 
 
-class Vmlinux(NamedTuple):
-    binary: Binary
-    slide: int
+class Vmlinux:
+    def __init__(self, binary: Binary, slide: int) -> None:
+        self.binary, self.slide = binary, slide
 
 
 class KernelSources:
@@ -75,6 +77,7 @@ class KernelSources:
         self._release = release
         self._is_running = is_running
         self._may_be_running = False
+        self._best: MatchedKallsyms | None = None
         self._given_vmlinux = None if vmlinux is None else finder.open_file(os.fspath(vmlinux))
         if kallsyms is not None:
             _check_readable(os.fspath(kallsyms))
@@ -105,6 +108,11 @@ class KernelSources:
         if self._may_be_running and (listing := own()):
             yield listing
 
+    def image_listing(self) -> MatchedKallsyms | None:
+        """The best of `listings` for the image."""
+        self._best = self._best or next(self.listings(with_modules=False), None)
+        return self._best
+
     @cached_property
     def given_vmlinux(self) -> Vmlinux | None:
         return self._checked_vmlinux(self._given_vmlinux, self.remarks) if self._given_vmlinux else None
@@ -117,7 +125,9 @@ class KernelSources:
         binary = self._finder.find_symbol_file(self.image.build_id, paths)
         return self._checked_vmlinux(binary, self.obstacles) if binary else None
 
-    def module_file(self, path: str, build_id: str) -> ModuleFile | None:
+    def module_file(self, path: str, build_id: str) -> "ModuleFile | None":
+        from pydwfl.binaries.kernel.module import ModuleFile
+
         if build_id not in self._module_files:
             binary = self._finder.find_symbol_file(build_id, [path] if path.startswith("/") else [])
             self._module_files[build_id] = ModuleFile(binary.elf) if binary else None
@@ -171,7 +181,7 @@ class KernelSources:
 
     def _running(self, *, with_modules: bool) -> MatchedKallsyms | None:
         recorded_id, running_id = self.image.build_id, self._running_id
-        kallsyms = running.kallsyms(with_modules=with_modules)
+        kallsyms = _parsed(running.kallsyms(with_modules=with_modules), running.KALLSYMS)
         slide = self._slide(kallsyms.name, kallsyms.address_of)
         # Names alone do not rule out a kernel that was rebuilt and booted since.
         return MatchedKallsyms(kallsyms, slide) if slide == 0 or (recorded_id and running_id) else None
@@ -230,16 +240,25 @@ def _open_file_or_pipe(path: str) -> BufferedReader:
     return open(path, "rb")
 
 
-def _read_kallsyms(open_file: Callable[[], BufferedReader], name: str) -> Kallsyms:
+def _read_kallsyms(open_file: Callable[[], BufferedReader], name: str) -> "Kallsyms":
+    text = BytesIO()  # hands its megabytes over without a copy
     try:
         with open_file() as file, decompressed(file, name) as plain:
             if file.peek().startswith(MAGIC):
                 raise InputError(f"{name}: an ELF file, not a copy of /proc/kallsyms; pass it as --vmlinux")
-            text = plain.read(_LARGEST_KALLSYMS + 1)
+            # One read would first reserve room for all that it may return.
+            while text.tell() <= _LARGEST_KALLSYMS and (piece := plain.read(PIECE_SIZE)):
+                text.write(piece)
     except OSError as error:
         raise FileProblem.of(name, error) from None
-    if len(text) > _LARGEST_KALLSYMS:
+    if text.tell() > _LARGEST_KALLSYMS:
         raise InputError(
             f"{name}: too large for a copy of /proc/kallsyms (over {_LARGEST_KALLSYMS >> 20} MB)"
         )
+    return _parsed(text.getvalue(), name)
+
+
+def _parsed(text: bytes, name: str) -> "Kallsyms":
+    from pydwfl.binaries.kernel.kallsyms import Kallsyms
+
     return Kallsyms(text, name)

@@ -4,16 +4,20 @@ import os
 import re
 from bisect import bisect_right, insort
 from collections.abc import Callable
-from itertools import count
-from typing import NamedTuple
+from itertools import compress, count
+from operator import not_
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydwfl.binaries.files.finder import Finder, Path
-from pydwfl.binaries.kernel.kallsyms import PAGE_SIZE, KernelSymbol
+from pydwfl.binaries.kernel import PAGE_SIZE
 from pydwfl.binaries.kernel.sources import KernelImage, KernelSources, MatchedKallsyms, Vmlinux
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.model import LAST_ADDRESS, Location
 from pydwfl.native.unwind.space import Space
+
+if TYPE_CHECKING:
+    from pydwfl.binaries.kernel.kallsyms import KernelSymbol
 
 KERNEL_IMAGE = "[kernel.kallsyms]"
 
@@ -102,10 +106,10 @@ class KernelSymbols:
 
     def locate(self, addresses: list[int]) -> list[Location]:
         """A Location for each run-time address."""
-        located = {address: self._outside_image(address) for address in addresses}
-        in_image = [address for address, location in located.items() if location is None]
-        found = dict(zip(in_image, self._in_image(in_image), strict=True)) if in_image else {}
-        return [located[address] or found[address] for address in addresses]
+        outside = list(map(self._outside_image, addresses))
+        in_image = list(compress(addresses, map(not_, outside)))
+        found = iter(self._in_image(in_image) if in_image else ())
+        return [location or next(found) for location in outside]
 
     def range_at(self, address: int) -> tuple[int, int]:
         """Where the generated function or module at an address starts and ends, or else the image."""
@@ -126,8 +130,8 @@ class KernelSymbols:
         address, image = location.file_offset, self._sources.image
         start, end = address - (location.offset or 0), self.range_at(address)[1]
         is_in_image = image.start <= address < image.end
-        for kallsyms, slide, _ in self._sources.listings(with_modules=not is_in_image):
-            listed = start - slide * is_in_image
+        for matched in self._sources.listings(with_modules=not is_in_image):
+            kallsyms, listed = matched.kallsyms, start - matched.slide * is_in_image
             symbol = kallsyms.function_at(listed)
             if symbol and symbol.name == location.symbol:
                 size, letter = kallsyms.listing_at(listed)
@@ -158,21 +162,21 @@ class KernelSymbols:
     def _outside_image(self, address: int) -> Location | None:
         is_generated = address in self._generated
         if is_generated and (function := self._function_at(address)):
-            symbol = KernelSymbol(function.name, function.start, None, is_code=True)
-            return _location(function.name, None, address, symbol)
+            name = function.name
+            return Location(name, None, address, None, name, name, address - function.start, kernel=True)
         image, module = self._sources.image, self._modules.at(address)
         # Old versions of perf stretch the last module, or the image, over whatever follows.
         if module is None or module.start < image.start <= address < image.end:
             return _location(None, None, address, None) if is_generated else None
         return _location(module.name, module.build_id, address, self._in_module(module, address))
 
-    def _in_module(self, region: _Region, address: int) -> KernelSymbol | None:
+    def _in_module(self, region: _Region, address: int) -> "KernelSymbol | None":
         module = _module_name(region.name)
-        for kallsyms, _, same_boot in self._sources.listings(with_modules=True):
+        for matched in self._sources.listings(with_modules=True):
             # A module loaded anew moves by whole pages, and may overlap its old place.
-            latest_start = region.end if same_boot else region.start + PAGE_SIZE
-            if kallsyms.has_module_in(module, region.start, latest_start):
-                symbol = kallsyms.function_at(address)
+            latest_start = region.end if matched.same_boot else region.start + PAGE_SIZE
+            if matched.kallsyms.has_module_in(module, region.start, latest_start):
+                symbol = matched.kallsyms.function_at(address)
                 return symbol if symbol and symbol.module == module else None
         if region.build_id and (file := self._sources.module_file(region.name, region.build_id)):
             return file.function_at(address, region.start)
@@ -183,7 +187,7 @@ class KernelSymbols:
         sources = self._sources
         if vmlinux := sources.given_vmlinux:
             return self._from_vmlinux(vmlinux, addresses)
-        matched = next(sources.listings(with_modules=False), None)
+        matched = sources.image_listing()
         # A vmlinux is far slower to find and read, so it must have something to add.
         if (matched is None or self._namer.lines) and (vmlinux := sources.found_vmlinux):
             return self._from_vmlinux(vmlinux, addresses)
@@ -196,7 +200,7 @@ class KernelSymbols:
         return [
             location._replace(file_offset=address, kernel=True)
             if location.function
-            else self._from_kallsyms(next(self._sources.listings(with_modules=False), None), address)
+            else self._from_kallsyms(self._sources.image_listing(), address)
             for address, location in zip(addresses, locations, strict=True)
         ]
 
@@ -216,7 +220,7 @@ class KernelSymbols:
 
 
 def _location(
-    module: str | None, build_id: str | None, address: int, symbol: KernelSymbol | None, slide: int = 0
+    module: str | None, build_id: str | None, address: int, symbol: "KernelSymbol | None", slide: int = 0
 ) -> Location:
     if symbol is None:
         return Location(module, build_id, address, kernel=True)

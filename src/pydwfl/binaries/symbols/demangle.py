@@ -6,14 +6,15 @@ from contextlib import suppress
 from functools import cache, partial
 from itertools import islice
 
-_LEGACY_RUST = re.compile(r"17h[0-9a-f]{16}E(\.|$)")
-_BACK_REFERENCE = re.compile(r"[ST][0-9A-Z]*_")
+# These patterns are compiled on first use: most runs need none of them.
+_LEGACY_RUST = r"17h[0-9a-f]{16}E(\.|$)"
+_BACK_REFERENCE = r"[ST][0-9A-Z]*_"
 # LLVM's demangler limits neither its recursion nor its output, which each back reference can double.
 _LONGEST_FOR_LLVM = 2048
 _MOST_BACK_REFERENCES = 32
 _MOST_PREFIXES = 64
 # Where multi-demangle's C++ differs from GNU's, which is what perf prints.
-_CAST_NUMBER = re.compile(r"\((unsigned int|long|unsigned long|long long|unsigned long long)\)(-?\d+)")
+_CAST_NUMBER = r"\((unsigned int|long|unsigned long|long long|unsigned long long)\)(-?\d+)"
 _SUFFIXES = {
     "unsigned int": "u",
     "long": "l",
@@ -21,10 +22,10 @@ _SUFFIXES = {
     "long long": "ll",
     "unsigned long long": "ull",
 }
-_EMPTY_PACK = re.compile(r", (?=[,>)])")
-_TOUCHING_BRACKETS = re.compile(r"(?<!operator)>(?=>)")
-_PLAIN_NAME = re.compile(r"(?:\w+::)*~?(?!operator)\w+(?=\([^()]*\)(?: const)?$)")
-_TRAILING_QUALIFIERS = re.compile(r"(?: const| volatile| &&?)+$")
+_EMPTY_PACK = r", (?=[,>)])"
+_TOUCHING_BRACKETS = r"(?<!operator)>(?=>)"
+_PLAIN_NAME = r"(?:\w+::)*~?(?!operator)\w+(?=\([^()]*\)(?: const)?$)"
+_TRAILING_QUALIFIERS = r"(?: const| volatile| &&?)+$"
 
 
 def is_mangled(symbol: str) -> bool:
@@ -37,7 +38,7 @@ def demangle(symbol: str, *, parameters: bool) -> str:
         return _bounded(parameters=False)(symbol)
     # GNU's demangler keeps the parameters of a thunk's or clone's target in any case.
     if (parameters or symbol[2:3] in ("T", "G")) and (name := _with_parameters(symbol)) != symbol:
-        return name if parameters else _TOUCHING_BRACKETS.sub("> ", name)
+        return name if parameters else re.sub(_TOUCHING_BRACKETS, "> ", name)
     return _without_parameters(symbol)
 
 
@@ -47,19 +48,19 @@ def gnu_demangle(symbol: str) -> str | None:
 
 
 def _is_rust(symbol: str) -> bool:
-    return symbol[1] == "R" or ("17h" in symbol and _LEGACY_RUST.search(symbol) is not None)
+    return symbol[1] == "R" or ("17h" in symbol and re.search(_LEGACY_RUST, symbol) is not None)
 
 
 def _without_parameters(symbol: str) -> str:
     """Neither library reads every signature of GCC's (std::swap's, for one), but the name comes first."""
     if symbol[2:3] != "Z" and "." not in symbol and _is_small(symbol):
         with suppress(ValueError):  # LLVM's is four times as quick, and most names are plain
-            if plain := _PLAIN_NAME.match(_llvm()(symbol) or ""):
+            if plain := re.match(_PLAIN_NAME, _llvm()(symbol) or ""):
                 return plain[0]
     name_only = _bounded(parameters=False)
     for candidate in _with_prefixes(symbol):
         if (name := name_only(candidate)) != candidate:
-            return _TRAILING_QUALIFIERS.sub("", _respell(name))
+            return re.sub(_TRAILING_QUALIFIERS, "", _respell(name))
     return symbol
 
 
@@ -82,14 +83,14 @@ def _with_parameters(symbol: str) -> str:
 def _is_small(symbol: str) -> bool:
     return len(symbol) <= _LONGEST_FOR_LLVM and (
         symbol.count("_") <= _MOST_BACK_REFERENCES
-        or len(_BACK_REFERENCE.findall(symbol)) <= _MOST_BACK_REFERENCES
+        or len(re.findall(_BACK_REFERENCE, symbol)) <= _MOST_BACK_REFERENCES
     )
 
 
 def _respell(name: str) -> str:
     if "<" not in name:
         return name
-    return _EMPTY_PACK.sub("", _CAST_NUMBER.sub(lambda cast: cast[2] + _SUFFIXES[cast[1]], name))
+    return re.sub(_EMPTY_PACK, "", re.sub(_CAST_NUMBER, lambda cast: cast[2] + _SUFFIXES[cast[1]], name))
 
 
 @cache
@@ -147,7 +148,7 @@ def _cxx_only(symbol: str, *, parameters: bool) -> str:
 
 
 def _cut_parameters(name: str) -> str:
-    signature, depth = _TRAILING_QUALIFIERS.sub("", name), 0
+    signature, depth = re.sub(_TRAILING_QUALIFIERS, "", name), 0
     for position in reversed(range(len(signature))):
         depth += (signature[position] == ")") - (signature[position] == "(")
         if not depth:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.finder import DELETED, FileRequest, Finder
 from pydwfl.binaries.files.trees import HOST, Folder
-from pydwfl.binaries.jit.formats import is_jitdump
+from pydwfl.binaries.jit import is_jitdump
 from pydwfl.binaries.jit.functions import JitFunctions
 from pydwfl.binaries.jit.search_path import JitSearchPath
 from pydwfl.elf.file import MAGIC, Elf, open_regular_file

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from pydwfl.native import ffi, lib
 
@@ -11,34 +10,34 @@ if TYPE_CHECKING:
     from pydwfl.native._core import pd_fields, pd_layout
 
 
-class Field(IntEnum):
+class Field:
     """A field of a sample, numbered as its bit in `perf_event_attr.sample_type`."""
 
-    IP = lib.PD_FIELD_IP
-    TID = lib.PD_FIELD_TID
-    TIME = lib.PD_FIELD_TIME
-    ADDR = lib.PD_FIELD_ADDR
-    READ = lib.PD_FIELD_READ
-    CALLCHAIN = lib.PD_FIELD_CALLCHAIN
-    ID = lib.PD_FIELD_ID
-    CPU = lib.PD_FIELD_CPU
-    PERIOD = lib.PD_FIELD_PERIOD
-    STREAM_ID = lib.PD_FIELD_STREAM_ID
-    RAW = lib.PD_FIELD_RAW
-    BRANCH_STACK = lib.PD_FIELD_BRANCH_STACK
-    REGS_USER = lib.PD_FIELD_REGS_USER
-    STACK_USER = lib.PD_FIELD_STACK_USER
-    WEIGHT = lib.PD_FIELD_WEIGHT
-    DATA_SRC = lib.PD_FIELD_DATA_SRC
-    IDENTIFIER = lib.PD_FIELD_IDENTIFIER
-    TRANSACTION = lib.PD_FIELD_TRANSACTION
-    REGS_INTR = lib.PD_FIELD_REGS_INTR
-    PHYS_ADDR = lib.PD_FIELD_PHYS_ADDR
-    AUX = lib.PD_FIELD_AUX
-    CGROUP = lib.PD_FIELD_CGROUP
-    DATA_PAGE_SIZE = lib.PD_FIELD_DATA_PAGE_SIZE
-    CODE_PAGE_SIZE = lib.PD_FIELD_CODE_PAGE_SIZE
-    WEIGHT_STRUCT = lib.PD_FIELD_WEIGHT_STRUCT
+    IP: Final = lib.PD_FIELD_IP
+    TID: Final = lib.PD_FIELD_TID
+    TIME: Final = lib.PD_FIELD_TIME
+    ADDR: Final = lib.PD_FIELD_ADDR
+    READ: Final = lib.PD_FIELD_READ
+    CALLCHAIN: Final = lib.PD_FIELD_CALLCHAIN
+    ID: Final = lib.PD_FIELD_ID
+    CPU: Final = lib.PD_FIELD_CPU
+    PERIOD: Final = lib.PD_FIELD_PERIOD
+    STREAM_ID: Final = lib.PD_FIELD_STREAM_ID
+    RAW: Final = lib.PD_FIELD_RAW
+    BRANCH_STACK: Final = lib.PD_FIELD_BRANCH_STACK
+    REGS_USER: Final = lib.PD_FIELD_REGS_USER
+    STACK_USER: Final = lib.PD_FIELD_STACK_USER
+    WEIGHT: Final = lib.PD_FIELD_WEIGHT
+    DATA_SRC: Final = lib.PD_FIELD_DATA_SRC
+    IDENTIFIER: Final = lib.PD_FIELD_IDENTIFIER
+    TRANSACTION: Final = lib.PD_FIELD_TRANSACTION
+    REGS_INTR: Final = lib.PD_FIELD_REGS_INTR
+    PHYS_ADDR: Final = lib.PD_FIELD_PHYS_ADDR
+    AUX: Final = lib.PD_FIELD_AUX
+    CGROUP: Final = lib.PD_FIELD_CGROUP
+    DATA_PAGE_SIZE: Final = lib.PD_FIELD_DATA_PAGE_SIZE
+    CODE_PAGE_SIZE: Final = lib.PD_FIELD_CODE_PAGE_SIZE
+    WEIGHT_STRUCT: Final = lib.PD_FIELD_WEIGHT_STRUCT
 
 
 def new_layout() -> pd_layout:

@@ -4,7 +4,7 @@ import struct
 from array import array
 
 from pydwfl.model import ByteOrder
-from pydwfl.native.records.layout import Field, new_layout
+from pydwfl.native.records.layout import new_layout
 from pydwfl.perf.format.records import STRUCT_PREFIX
 
 SMALLEST_ATTR = 64
@@ -82,7 +82,7 @@ class Event:
         self.layout.is_off_cpu = (self.type, self.config, name) == (SOFTWARE, _BPF_OUTPUT, "offcpu-time")
         self.layout.samples_switches |= self.type == TRACEPOINT and name == "sched:sched_switch"
 
-    def has_field(self, field: Field) -> bool:
+    def has_field(self, field: int) -> bool:
         return bool(self.sample_type >> field & 1)
 
     def has_flag(self, bit: int) -> bool:

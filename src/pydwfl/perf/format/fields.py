@@ -21,7 +21,7 @@ from pydwfl.perf.format.events import Event
 if TYPE_CHECKING:
     from pydwfl.native._core import pd_fields
 
-_FIELD_NAMES = {field.value: field.name.lower() for field in Field}
+_FIELD_NAMES = {bit: name.lower() for name, bit in vars(Field).items() if name.isupper()}
 
 
 class Counter(NamedTuple):

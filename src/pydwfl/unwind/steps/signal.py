@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from functools import cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydwfl.arch import Arch
-from pydwfl.arch.live_frame import LiveFrame
 from pydwfl.arch.rule import Rule, Value
 from pydwfl.arch.signals import FrameCandidate, SignalFrame, Trampoline
-from pydwfl.unwind.memory import Memory
 from pydwfl.unwind.steps.code_point import CodePoint
+
+if TYPE_CHECKING:
+    from pydwfl.arch.live_frame import LiveFrame
+    from pydwfl.unwind.memory import Memory
 
 _REACH = 16  # no trampoline is longer
 
@@ -38,13 +40,13 @@ def trampoline_rule(point: CodePoint, is_entry_by_cfi: bool = False) -> Rule | N
     return None
 
 
-def rule_for_stack_code(arch: Arch, pc: int, is_activation: bool, memory: Memory) -> Rule | None:
+def rule_for_stack_code(arch: Arch, pc: int, is_activation: bool, memory: "Memory") -> Rule | None:
     """The rule for a PC on the stack, if the kernel wrote a trampoline there."""
     positions = _positions(arch, is_activation)
     return next((p.rule for p in positions if memory.read(pc - p.distance, len(p.code)) == p.code), None)
 
 
-def rule_from_stack(frame: LiveFrame) -> Rule | None:
+def rule_from_stack(frame: "LiveFrame") -> Rule | None:
     """The rule for a PC in code that we do not have, if the stack shows that to be a trampoline."""
     if frame.arch.sp not in frame.registers:
         return None
@@ -67,7 +69,7 @@ def _is_entry(point: CodePoint) -> bool:
     return point.binary.symbols.at(point.pc) not in (None, point.binary.symbols.at(point.pc - 1))
 
 
-def _holds_frame(frame: LiveFrame, layout: SignalFrame, address: int) -> bool:
+def _holds_frame(frame: "LiveFrame", layout: SignalFrame, address: int) -> bool:
     arch = frame.arch
 
     def number(offset: int, size: int) -> int:
