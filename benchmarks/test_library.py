@@ -119,15 +119,18 @@ def test_symbolize(race, report, tmp_path):
             pytest.skip("needs a Python that was built with debug information")
         text = elf.get_section_by_name(".text")
         start, end, offset = text["sh_addr"], text["sh_addr"] + text["sh_size"], text["sh_offset"]
+        symbols = elf.get_section_by_name(".symtab").iter_symbols()
+        functions = [
+            s for s in symbols if s["st_info"]["type"] == "STT_FUNC" and start <= s["st_value"] < end
+        ]
+    code = sorted({each for s in functions for each in range(s["st_value"], s["st_value"] + s["st_size"])})
     addresses = tmp_path / "addresses"
-    addresses.write_text(
-        "".join(f"{each:#x}\n" for each in random.Random(1).sample(range(start, end), 10_000))
-    )
+    addresses.write_text("".join(f"{each:#x}\n" for each in random.Random(1).sample(code, 10_000)))
     commands = {
         "pydwfl": Command([sys.executable, PROGRAMS / "symbolize.py", path, start, end, offset], addresses),
         "llvm-symbolizer": Command([program("llvm-symbolizer"), "-e", path], addresses),
     }
-    ours, theirs = race("10,000 addresses with lines", commands)
+    ours, theirs = race("10,000 addresses with lines", commands, rounds=7)
     report.require(Goal("symbolize: CPU time over llvm-symbolizer's", ours.cpu / theirs.cpu, at_most=1))
 
 

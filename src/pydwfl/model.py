@@ -134,8 +134,10 @@ def frames_at(location: Location, pc: int, is_activation: bool, via: Via) -> lis
     """The inlined frames at `location`, then the physical one."""
     module, build_id, _, address, function, symbol, offset, kernel, file, line, inlined, start = location
     place = pc, is_activation, module, build_id, address
-    frames = [Frame(*place, c.function, c.symbol, None, c.file, c.line, True, kernel, via) for c in inlined]
-    frames.append(Frame(*place, function, symbol, offset, file, line, False, kernel, via))
+    frames, new = [], tuple.__new__  # a third of the constructor's cost
+    for name, its_symbol, its_file, its_line in inlined:
+        frames.append(new(Frame, (*place, name, its_symbol, None, its_file, its_line, True, kernel, via)))
+    frames.append(new(Frame, (*place, function, symbol, offset, file, line, False, kernel, via)))
     if start is not None:
         frames[-1] = nameless = NamelessFrame(*frames[-1])
         nameless.start = start

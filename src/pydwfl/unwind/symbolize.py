@@ -1,8 +1,10 @@
 """Names bare addresses: in files, in generated code and in the kernel."""
 
+import gc
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import repeat
 
 from pydwfl.binaries.files.trees import HOST
@@ -44,13 +46,23 @@ def checked_addresses(addresses: Iterable[int]) -> list[int]:
 def frames_of(
     walker: Walker, mappings: Mappings, addresses: list[int], kernel: Callable[[], Kernel]
 ) -> list[list[Frame]]:
-    sites = walker.sites
-    numbers = walker.walk.find_sites(walker.naming_view(mappings), addresses, walker.serve)
-    sites.name_all()
-    locations = list(map(sites.locations.__getitem__, numbers))
-    if unmapped := [a for a, location in zip(addresses, locations, strict=True) if location.module is None]:
-        locations = list(map(kernel().locate(unmapped).get, addresses, locations))
-    return [
-        frames_at(place, address, True, "recorded")
-        for place, address in zip(locations, addresses, strict=True)
-    ]
+    sites, in_order = walker.sites, sorted(set(addresses))  # neighbours share most of their DWARF
+    numbers = walker.walk.find_sites(walker.naming_view(mappings), in_order, walker.serve)
+    with _no_collections():
+        sites.name_all()
+        located = dict(zip(in_order, map(sites.locations.__getitem__, numbers), strict=True))
+        if unmapped := [address for address, location in located.items() if location.module is None]:
+            located |= kernel().locate(unmapped)
+        return [frames_at(located[address], address, True, "recorded") for address in addresses]
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """The many tuples of the answer hold no cycle, and searching them for one costs a tenth of the time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
