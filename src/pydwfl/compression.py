@@ -115,14 +115,14 @@ class Unpacker:
     def is_inside_frame(self) -> bool:
         return self._decompressor is not None
 
-    def unpack(self, data: bytes) -> Iterator[bytes]:
-        """Everything that `data` adds to the stream, in pieces of at most PIECE_SIZE."""
+    def unpack(self, data: bytes, size: int = PIECE_SIZE) -> Iterator[bytes]:
+        """Everything that `data` adds to the stream, in pieces of at most `size`."""
         while data or (self._decompressor and not self._decompressor.needs_input):
             if not self._decompressor and not (data := data.lstrip(self._padding)):
                 return
             decompressor = self._decompressor or self._new_decompressor()
             try:
-                piece = decompressor.decompress(data, PIECE_SIZE)
+                piece = decompressor.decompress(data, size)
             except self._error as error:
                 if compressor_of(data):  # a damaged frame, rather than bytes that are no frame at all
                     self._decompressor = decompressor

@@ -1,6 +1,7 @@
 """The memory that records wait in: mapped files, and a spool for input that cannot be mapped."""
 
 import os
+from collections.abc import Iterable
 from typing import BinaryIO, TypeAlias
 
 from pydwfl.native.records.buffer import Buffer
@@ -67,9 +68,8 @@ class Buffers:
             for file, tail in zip(self._files, self._tails, strict=False)
         )
 
-    def spool(self, *pieces: Piece) -> tuple[Buffer, int, int]:
-        """Stores the pieces, at most 2 MB in all, end to end. Returns their buffer, start and end."""
-        size = sum(map(len, pieces))
+    def spool(self, pieces: Iterable[Piece], size: int) -> tuple[Buffer, int, int]:
+        """Stores pieces of at most `size` bytes in all, up to 2 MB. Returns their buffer, start and end."""
         if self._block is None or self._used + size > self._block.size:
             self._block = self._next_block()
         start = self._used

@@ -1,6 +1,7 @@
 """Queues a sequence of records, and handles those that the C scan leaves: metadata and compressed data."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from pydwfl.compression import PIECE_SIZE, CorruptError, Unpacker
 from pydwfl.native.records.buffer import Buffer
@@ -13,6 +14,8 @@ from pydwfl.perf.format.limits import UnusableError
 from pydwfl.perf.format.metadata import TRACING_DATA, Metadata
 
 _SCAN_BUDGET = 4 << 20
+# The most that a decompressor gives in one allocation. With more, the heap grows and shrinks each time.
+_UNPACKED_AT_ONCE = 32 << 10
 _TYPES_WITH_PAYLOAD = (
     RecordType.COMPRESSED,
     RecordType.COMPRESSED2,
@@ -71,11 +74,14 @@ class Scanner:
         self._check_end(bool(self._partial_record))
 
     def _feed(self, piece: Piece) -> Iterator[None]:
-        scan = self._scan
-        if self._partial_record and len(self._partial_record) + len(piece) < scan.record_size:
+        if self._partial_record and len(self._partial_record) + len(piece) < self._scan.record_size:
             self._partial_record += piece
-            return
-        buffer, start, end = self._results.buffers.spool(bytes(self._partial_record), piece)
+        else:
+            yield from self._feed_all([piece], len(piece))
+
+    def _feed_all(self, pieces: Iterable[Piece], most_bytes: int) -> Iterator[None]:
+        scan, rest = self._scan, bytes(self._partial_record)
+        buffer, start, end = self._results.buffers.spool(chain([rest], pieces), len(rest) + most_bytes)
         buffer.pin()  # or unpacking a compressed record in it could reuse it
         yield from self._scan_buffer(buffer, start, end)
         self._partial_record = bytearray(scan.peek(scan.bytes_left))
@@ -151,15 +157,24 @@ class Scanner:
             self._compressed = Unpacker("zstd"), Scanner(self._results, self.offset, was_compressed=True)
         unpacker, inner = self._compressed
         inner._scan.offset = self.offset
-        results = self._results
-        results.packed_bytes += len(data)
+        pieces = self._counted(len(data), unpacker.unpack(data, _UNPACKED_AT_ONCE))
         try:
-            for piece in unpacker.unpack(data):
-                results.unpacked_bytes += len(piece)
-                limits.check_expansion(results.packed_bytes, results.unpacked_bytes)
-                yield from inner._feed(piece)
+            for piece in pieces:
+                if len(piece) < _UNPACKED_AT_ONCE:
+                    yield from inner._feed(piece)
+                else:
+                    more = islice(pieces, PIECE_SIZE // _UNPACKED_AT_ONCE - 1)
+                    yield from inner._feed_all(chain([piece], more), PIECE_SIZE)
         except CorruptError:
             raise DamageError(self.offset, "corrupt compressed data") from None
+
+    def _counted(self, packed_size: int, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        results = self._results
+        results.packed_bytes += packed_size
+        for piece in pieces:
+            results.unpacked_bytes += len(piece)
+            limits.check_expansion(results.packed_bytes, results.unpacked_bytes)
+            yield piece
 
     def _check_end(self, has_bytes_left: bool) -> None:
         if has_bytes_left or self._payload_left:
