@@ -19,6 +19,7 @@ enum {
     GENERAL_REGISTERS = 1, /* NT_PRSTATUS */
     INTERRUPT_EVENT = 128, /* PTRACE_EVENT_STOP, which some C libraries lack */
     TRACER_STACK_BYTES = 128 * 1024,
+    SLICE_NS = 300 * 1000,
     FIRST_NAP_NS = 8 * 1000,
     LONGEST_NAP_NS = 2 * 1000 * 1000,
 };
@@ -122,8 +123,25 @@ static void collect(const pd_trace *trace, const sigset_t *wakers, long first_na
     }
 }
 
+/* From Linux 6.12, a task with a short slice gets a CPU as soon as it wakes. Earlier kernels ignore this. */
+static void ask_for_short_slices(void)
+{
+    struct { /* the first version of sched_attr, which most C libraries lack */
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes;
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) == 0 && attributes.policy == SCHED_OTHER) {
+        attributes.runtime = SLICE_NS;
+        syscall(SYS_sched_setattr, 0, &attributes, 0);
+    }
+}
+
 static void run(const pd_trace *trace, copy_function *copy)
 {
+    ask_for_short_slices();
     if (trace->burst)
         pd_run_burst(trace, copy);
     else
