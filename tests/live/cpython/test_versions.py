@@ -63,7 +63,7 @@ def pystack_frames(pid):
 @pytest.mark.parametrize("version", [*VERSIONS, "system"])
 def test_a_process_and_its_core_match_the_source_and_pystack(version, layers, tmp_path):
     with started(python(version), THREADS, layers, cwd=tmp_path, preexec_fn=allow_cores) as child:
-        with pydwfl.attach(child.pid, python=True) as process:
+        with pydwfl.attach(child.pid, python=True, inline=False) as process:
             threads = check(process, version)
         assert not any(thread.running for thread in threads.values())
         ours = {tid: frames for tid, thread in threads.items() if (frames := as_in_pystack(thread.stack))}
@@ -71,18 +71,19 @@ def test_a_process_and_its_core_match_the_source_and_pystack(version, layers, tm
         child.send_signal(signal.SIGABRT)
         child.wait()
     path = next(tmp_path.glob("core*"), None) or pytest.skip("cores are not written to the working directory")
-    with pydwfl.open_core(path, python=True) as core:
+    with pydwfl.open_core(path, python=True, inline=False) as core:
         check(core, version)
     path.unlink()
 
 
-def test_a_core_of_another_cpu(tmp_path):
-    root, layers = installed("arm64"), build_layers(tmp_path, "aarch64")
+@pytest.mark.parametrize(("port", "cpu"), [("arm64", "aarch64"), ("armhf", "arm"), ("s390x", "s390x")])
+def test_a_core_of_another_cpu(tmp_path, port, cpu):
+    root, layers = installed(port), build_layers(tmp_path, cpu)
     # The shell keeps the kernel from dumping all of qemu as well.
     shell = ["sh", "-c", 'echo 0 > /proc/self/coredump_filter; exec "$@"', "sh"]
     command = [
         *shell,
-        program("qemu-aarch64"),
+        program(f"qemu-{cpu}"),
         "-L",
         root,
         root / "usr/bin/python3",
@@ -93,7 +94,7 @@ def test_a_core_of_another_cpu(tmp_path):
     ]
     subprocess.run(command, cwd=tmp_path, capture_output=True, preexec_fn=allow_cores)
     path = next(tmp_path.glob("qemu_*.core"), None) or pytest.skip("cores are turned off")
-    with pydwfl.open_core(path, symfs=root, python=True) as core:
-        assert core.arch == "aarch64"
+    with pydwfl.open_core(path, symfs=root, python=True, inline=False) as core:
+        assert core.arch == cpu
         assert own_chains(core) == expected_chains("3.11")
     path.unlink()
