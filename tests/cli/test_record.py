@@ -143,7 +143,7 @@ def test_a_signal_keeps_the_profile_and_a_terminal_shows_progress(squeezer, tmp_
 
 
 def test_a_rate_that_cannot_be_kept_is_told(squeezer):
-    done = pydwfl("record", "-p", squeezer.pid, "--rate", 100_000, "--duration", 0.2, "-o", os.devnull)
+    done = pydwfl("record", "-p", squeezer.pid, "--rate", 100_000, "--duration", 0.4, "-o", os.devnull)
     assert re.search(r"could not keep the rate: took \d+ samples a second of the 100000", done.stderr)
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _FORMATS = [name for name in FORMATS if name != "perf"]
 _LOWEST_RATE, _HIGHEST_RATE = 0.01, 100_000
-_TOLERATED_MISSES = 0.1
+_TOLERATED_SHARE, _TOLERATED_SECONDS = 0.1, 0.1  # of missed samples
 _MOST_WARNINGS = 3
 _GRACE_SECONDS = 2
 
@@ -186,7 +186,8 @@ def _warnings(arguments: argparse.Namespace, recorder: Recorder | None) -> Itera
         )
     if not recorder:
         return
-    if (share := recorder.missed_ticks / (recorder.ticks + recorder.missed_ticks)) > _TOLERATED_MISSES:
+    share = recorder.missed_ticks / (recorder.ticks + recorder.missed_ticks)
+    if share > _TOLERATED_SHARE and recorder.missed_ticks > _TOLERATED_SECONDS * arguments.rate:
         yield (
             f"could not keep the rate: took {arguments.rate * (1 - share):.0f} samples a second of the "
             f"{arguments.rate:g} asked for, so times are too low; lower --rate"
