@@ -8,7 +8,7 @@ from pydwfl.unwind.walker import DEFAULT_MAX_STACK
 
 _FILE_KEYWORDS = ("symfs", "buildid_dir", "search")
 _UNWINDER_KEYWORDS = ("inline", "lines", "demangle", "max_stack", "cache")
-_RECORDING_KEYWORDS = ("kallsyms", "vmlinux", "pid", "tid", "comm", "event", "time", "cpu", "off_cpu")
+_RECORDING_KEYWORDS = ("kallsyms", "vmlinux", "pid", "tid", "comm", "event", "time", "cpu", "off_cpu", "stitch")
 
 
 def add_summary_flags(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +47,9 @@ def add_kernel_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_recording_flags(parser: argparse.ArgumentParser) -> None:
     add_unwinder_flags(parser)
+    parser.add_argument(
+        "--stitch", action="store_true", help="extend truncated stacks from other samples of the same thread"
+    )
     add_kernel_flags(parser)
     add = parser.add_argument_group("selecting samples (lists are separated by commas)").add_argument
     add("--pid", metavar="IDS", help="only these processes")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pydwfl.model import Location
 
-WHOLE_ENDS = ("complete", "recorded", "no-user-stack")
+WHOLE_ENDS = ("complete", "stitched", "recorded", "no-user-stack")
 """Stacks that end in any other way are shown under a root that names their end."""
 
 

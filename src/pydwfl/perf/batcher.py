@@ -29,14 +29,17 @@ class Batcher:
         kernel: KernelSymbols,
         host: HostFiles,
         selection: Selection,
+        stitch: bool,
     ) -> None:
         self._stream = stream
         self.walker = walker
         self.loop = SampleLoop(stream.queue, walker.walk, stream.byte_order == "big", selection.off_cpu)
+        if stitch:
+            self.loop.start_stitching()
         self._selection = selection
         selection.check(stream)
         self.system = RecordedSystem(stream, self.loop, walker, kernel, host)
-        self.threads = ThreadContexts(stream, self.system.tasks, walker, selection, self.loop.contexts)
+        self.threads = ThreadContexts(stream, self.system.tasks, walker, selection, self.loop)
         self._frames = DistinctFrames(walker.sites.frames_at)
         self.on_progress: Callable[[int], None] | None = None
 
@@ -80,7 +83,8 @@ class Batcher:
             request = run()
             if request == LoopRequest.TAKE_BATCH:
                 self._stream.require_intact()
-                yield from take_batch()
+                if loop.finish_batch():
+                    yield from take_batch()
             elif request == LoopRequest.TAKE_RECORD:
                 self.system.apply(records.decode(loop.record_bytes(), self._stream.byte_order))
                 if native.every_record:
@@ -102,7 +106,8 @@ class Batcher:
             else:
                 # Reading a pipe may block, so first hand over the samples that it has already given.
                 # A copy goes now too, ahead of any events that the stream announces next.
-                if loop.has_copy or (native.row_count and self._stream.size is None):
+                is_due = loop.has_copy or (native.row_count and self._stream.size is None)
+                if is_due and not loop.awaits_later_samples and loop.finish_batch():
                     self._stream.require_intact()
                     yield from take_batch()
                 if self.on_progress:
@@ -111,7 +116,7 @@ class Batcher:
                     loop.contexts.clear()
                 if not self._stream.advance() and not loop.end_input():
                     break
-        if native.row_count:
+        if loop.finish_batch():
             yield from take_batch()
         self.walker.drop_overwritten()
 

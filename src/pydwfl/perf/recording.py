@@ -44,13 +44,14 @@ class Recording:
         host: HostFiles,
         selection: Selection,
         keeps_timeline: bool = False,
+        stitch: bool = False,
     ) -> None:
         self.stream = stream
         """For pydwfl's own outputs."""
         self._walker = walker
         self._selection = selection
         self._keeps_timeline = keeps_timeline
-        self.batcher = Batcher(stream, walker, kernel, host, selection)
+        self.batcher = Batcher(stream, walker, kernel, host, selection, stitch)
         self._batches = self.batcher.batches()
         self._pending: Iterator[Sample] = iter(())
         self._lock = Lock(self)
@@ -165,6 +166,7 @@ class Options(UnwinderOptions, total=False):
     time: Times
     cpu: Ids
     off_cpu: bool
+    stitch: bool
 
 
 class Opener:
@@ -200,6 +202,7 @@ class Opener:
         time: Times = None,
         cpu: Ids = None,
         off_cpu: bool = False,
+        stitch: bool = False,
     ) -> None:
         self._selection = Selection(pid, tid, comm, event, time, cpu, off_cpu)
         search = checked_paths("search", search or ())
@@ -210,7 +213,7 @@ class Opener:
         namer = partial(Namer, demangle=demangle, inline=inline, lines=lines, by_function=by_function)
         self._namers = {shown: namer(parameters=shown, like_perf=like_perf) for shown in (False, True)}
         self._kallsyms, self._vmlinux = optional_path("kallsyms", kallsyms), optional_path("vmlinux", vmlinux)
-        self._max_stack, self._cache = max_stack, cache
+        self._max_stack, self._cache, self._stitch = max_stack, cache, stitch
 
     def open(self, source: Input, *, keeps_bytes: bool = False) -> Recording:
         self._finder.forget_lookups()
@@ -230,7 +233,7 @@ class Opener:
             )
             walker = Walker(self._finder, namer, self._max_stack, self._cache, kernel.locate)
             walker.rejection_reason = host.rejection_reason
-            recording = Recording(stream, kernel, walker, host, self._selection, self._timeline)
+            recording = Recording(stream, kernel, walker, host, self._selection, self._timeline, self._stitch)
             recording.batcher.threads.leaves_out_ids = not self._by_thread
             return recording
         except BaseException:

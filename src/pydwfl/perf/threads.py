@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from pydwfl import arch
 from pydwfl.arch.compiled import perf_translator
-from pydwfl.native.records.batcher import OFF_CPU_BIT
-from pydwfl.native.records.contexts import ContextTable
+from pydwfl.native.records.batcher import OFF_CPU_BIT, SampleLoop
 from pydwfl.native.unwind.cpu import Translator
 from pydwfl.native.unwind.walk import Lag
 from pydwfl.perf.batch import ThreadContext
@@ -29,13 +28,13 @@ _FEWEST_WORTH_RENUMBERING = 8192
 
 class ThreadContexts:
     def __init__(
-        self, stream: RecordStream, tasks: Tasks, walker: Walker, selection: Selection, table: ContextTable
+        self, stream: RecordStream, tasks: Tasks, walker: Walker, selection: Selection, loop: SampleLoop
     ) -> None:
         self._stream = stream
         self._tasks = tasks
         self._walker = walker
         self._selection = selection
-        self._table = table
+        self._table, self._links = loop.contexts, loop.links
         self._numbers = Numbering[ThreadContext]()
         self.in_order = self._numbers.in_order
         self.main_threads: dict[int, Thread] = {}
@@ -83,6 +82,8 @@ class ThreadContexts:
             context.translator = self._translators[cpu, mask].native
             context.lag = self._lags[cpu]
             self.arches[cpu] = None
+            if self._links and not thread.has_exited:
+                context.links = self._links.of(thread)
         ids: tuple[int | None, int | None] = None, None
         if not self.leaves_out_ids:
             ids = None if pid == -1 else pid, None if tid == -1 else tid

@@ -6,6 +6,7 @@
 #include "common/internal/grow.h"
 #include "common/internal/prefetch.h"
 #include "records/constants.h"
+#include "records/internal/stitch.h"
 
 enum { NEXT_RECORD, UNMAP_DATA, SELECT_SAMPLE, BEGIN_SAMPLE, WALK };
 enum { GO_ON = -1 };
@@ -30,6 +31,7 @@ void pd_batcher_forget_sites(pd_batcher *batcher)
     free(sites->site_index.slots);
     sites->site_index = (pd_index){0};
     sites->count = batcher->use_count = batcher->sample_count = 0;
+    pd_links_clear(&batcher->stitching.trial_links);
     memset(batcher->walk->fast_steps, 0, sizeof batcher->walk->fast_steps);
 }
 
@@ -61,14 +63,32 @@ static bool add_group(pd_batcher *batcher)
     if (!count)
         return true;
     batcher->group_size = 0;
-    batcher->walk->frames.count = 0;
+    if (!batcher->row_count)
+        batcher->walk->frames.count = 0;
     return pd_totals_add_group(batcher->totals, batcher->group, count, batcher->walk->frames.sites);
 }
 
-/* The sample of `row` is the last of its group. */
-static bool add_timed(pd_batcher *batcher, const pd_row *row)
+static bool add_to_totals(pd_batcher *batcher, const pd_row *row)
 {
+    uint32_t depth = row->end_frame - row->first_frame, context = row->thread * PD_ENDS + row->end;
+    batcher->group[batcher->group_size++] = (pd_total){1, row->period, row->first_frame, depth, context};
+    if (!batcher->timeline || !row->has_time)
+        return batcher->group_size < PD_LARGEST_GROUP || add_group(batcher);
     return add_group(batcher) && pd_timeline_add(batcher->timeline, batcher->totals->latest, row->time, 1, row->period);
+}
+
+bool pd_batcher_finish_batch(pd_batcher *batcher)
+{
+    if (!stitch_from_later(batcher))
+        return false;
+    if (!batcher->totals)
+        return true;
+    for (uint32_t row = 0; row < batcher->row_count; row++)
+        if (!add_to_totals(batcher, &batcher->rows[row]))
+            return false;
+    bool is_added = add_group(batcher);
+    batcher->walk->frames.count = batcher->row_count = 0;
+    return is_added;
 }
 
 static bool maps_user_data(const pd_record *record)
@@ -255,6 +275,8 @@ static int begin_sample(pd_batcher *batcher)
 void pd_batcher_clear(pd_batcher *batcher)
 {
     free(batcher->uses);
+    free(batcher->stitching.open);
+    pd_links_clear(&batcher->stitching.trial_links);
 }
 
 static bool count_uses(pd_batcher *batcher, const pd_row *row)
@@ -273,7 +295,7 @@ static bool count_uses(pd_batcher *batcher, const pd_row *row)
         uses[sites[frame]].frames += weight;
     if (row->first_frame < row->end_frame)
         uses[sites[row->first_frame]].leaves += weight;
-    return true;
+    return batcher->stitching.is_on || stitch_on_trial(batcher);
 }
 
 static int finish_sample(pd_batcher *batcher)
@@ -282,6 +304,8 @@ static int finish_sample(pd_batcher *batcher)
     pd_request request = pd_walk_run(walk);
     if (request != PD_DONE)
         return request;
+    if (batcher->thread->links && !stitch_from_earlier(batcher))
+        return PD_NO_MEMORY;
     batcher->samples_by_end[walk->end]++;
     if (walk->module && walk->module->end == walk->end)
         walk->module->stacks_cut++;
@@ -294,13 +318,10 @@ static int finish_sample(pd_batcher *batcher)
     if (batcher->copy && !pd_copy_record(batcher->copy, batcher->records, &batcher->record,
                                          &(pd_unwound){walk, row->first_frame, batcher->first_user_frame}))
         return PD_NO_MEMORY;
-    if (batcher->totals) {
-        uint32_t depth = row->end_frame - row->first_frame, context = row->thread * PD_ENDS + row->end;
-        batcher->group[batcher->group_size++] = (pd_total){1, row->period, row->first_frame, depth, context};
-        if (batcher->timeline && row->has_time)
-            return add_timed(batcher, row) ? GO_ON : PD_NO_MEMORY;
-        return batcher->group_size < PD_LARGEST_GROUP || add_group(batcher) ? GO_ON : PD_NO_MEMORY;
-    }
+    if (batcher->thread->links && row->end == PD_TRUNCATED && !stitch_keep_open(batcher))
+        return PD_NO_MEMORY;
+    if (batcher->totals && !batcher->stitching.is_on)
+        return add_to_totals(batcher, row) ? GO_ON : PD_NO_MEMORY;
     batcher->row_count++;
     bool is_full = batcher->row_count == PD_BATCH_ROWS || walk->frames.count >= BATCH_FRAMES;
     return is_full || batcher->every_record ? PD_TAKE_BATCH : GO_ON;

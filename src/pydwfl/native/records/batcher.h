@@ -37,6 +37,24 @@ typedef struct {
     uint64_t frames, leaves;
 } pd_site_use;
 
+/* A row whose stack is still truncated, and has `depth` user frames. */
+typedef struct {
+    pd_links *links;
+    uint32_t row, depth;
+    pd_copied_chain chain; /* if there is a copy */
+} pd_open_row;
+
+/* See internal/stitch.h. */
+typedef struct {
+    bool is_on;
+    pd_open_row *open;
+    size_t open_count, open_capacity;
+
+    /* While it is off, some samples show whether it would help. */
+    pd_links trial_links;
+    uint64_t tried, would_stitch;
+} pd_stitching;
+
 typedef struct {
     pd_records *records;
     pd_walk *walk;
@@ -45,6 +63,7 @@ typedef struct {
     pd_totals *totals; /* if set, samples are added here, under thread * PD_ENDS + end, and make no rows */
     pd_timeline *timeline; /* if set, the samples that go to `totals` go here too */
     pd_copy *copy;         /* if set, selected samples and all other records go here too */
+    pd_stitching stitching;
     bool big_endian;
     bool every_record; /* stop after each sample, and at each other record */
     pd_ranges times, cpus;
@@ -78,6 +97,9 @@ void pd_batcher_clear(pd_batcher *batcher);
 
 /* Empties the walk's table of sites, but for its rules. There must be no rows. */
 void pd_batcher_forget_sites(pd_batcher *batcher);
+
+/* With stitching, call this before taking rows. It leaves none if there are `totals`. False when out of memory. */
+bool pd_batcher_finish_batch(pd_batcher *batcher);
 
 /* Returns a pd_request or a pd_batcher_request. */
 int pd_batcher_run(pd_batcher *batcher);

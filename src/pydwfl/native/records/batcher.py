@@ -8,9 +8,10 @@ from functools import partial
 from typing import Final
 
 from pydwfl.model import End
-from pydwfl.native import column, ffi, lib, without_gil
+from pydwfl.native import column, enough_memory, ffi, lib, without_gil
 from pydwfl.native.records.contexts import ContextTable
 from pydwfl.native.records.queue import RecordQueue
+from pydwfl.native.records.stitching import ThreadLinks
 from pydwfl.native.totals import Timeline, Totals
 from pydwfl.native.unwind.sites import ENDS
 from pydwfl.native.unwind.space import Space
@@ -19,6 +20,7 @@ from pydwfl.native.unwind.walk import Walk
 LARGEST_RECORD: Final = lib.PD_LARGEST_RECORD
 NO_DEADLINE: Final = (1 << 64) - 1
 OFF_CPU_BIT: Final = lib.PD_OFF_CPU
+_LARGEST_HELD_COPY = 1 << 26
 
 
 class LoopRequest:
@@ -46,10 +48,28 @@ class SampleLoop:
         self.contexts, self.changed_kernel = ContextTable(), Space()
         native.contexts, native.kernel = self.contexts.native, self.changed_kernel.native
         native.deadline = NO_DEADLINE
+        self.links: ThreadLinks | None = None
         self.record, self.sample = native.record, native.sample
         """Views of the latest ones, which change as the loop runs."""
         self.run = partial(without_gil(lib.pd_batcher_run), native)
         """Runs until Python must serve a `LoopRequest` or a request of the walk, and returns that."""
+
+    def start_stitching(self) -> None:
+        self.links, self.native.stitching.is_on = ThreadLinks(self.contexts), True
+
+    @property
+    def awaits_later_samples(self) -> bool:
+        """Whether to let the batch fill, so that what is stitched does not depend on the size of each read."""
+        copy = self.native.copy
+        return bool(self.links and self.native.row_count) and not (copy and copy.size > _LARGEST_HELD_COPY)
+
+    def finish_batch(self) -> bool:
+        """Whether there is anything to take."""
+        if self.links:
+            samples = self.native.row_count
+            enough_memory(lib.pd_batcher_finish_batch(self.native))
+            self.links.drop_exited(samples)
+        return self.native.row_count > 0 or self.has_copy
 
     def select(self, times: list[tuple[int, int]], cpus: list[tuple[int, int]]) -> None:
         """Keeps only the samples in these inclusive ranges. An empty list keeps all."""
@@ -114,6 +134,8 @@ class SampleLoop:
     def forget_sites(self) -> None:
         """C's part of `Sites.forget`. There must be no rows."""
         lib.pd_batcher_forget_sites(self.native)
+        if self.links:
+            self.links.empty_all()
         self.changed_kernel.unmap(0, (1 << 64) - 1)
 
 

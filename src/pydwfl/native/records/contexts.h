@@ -1,6 +1,6 @@
 /* A hash table of thread contexts. */
 #pragma once
-#include "unwind/walk.h"
+#include "unwind/links.h"
 
 /* All that the samples of one thread, event and register ABI share, until its task next changes. */
 typedef struct {
@@ -17,6 +17,7 @@ typedef struct {
     uint32_t number;
     pd_process_view process;
     const pd_translator *translator; /* null if the registers are of no use */
+    pd_links *links;                 /* null unless the thread's stacks are to be stitched */
 } pd_thread_context;
 
 /* It only grows, until Python clears it. */

@@ -47,7 +47,8 @@ class ContextTable:
     def _invalidate(self, positions: list[int]) -> None:
         items = self.native.items
         for position in positions:
-            items[position].is_filled, items[position].translator = False, ffi.NULL
+            context = items[position]
+            context.is_filled, context.translator, context.links = False, ffi.NULL, ffi.NULL
             self.owners.pop(position, None)
         self._invalidated += len(positions)
         if self._invalidated > _FEWEST_WORTH_CLEARING + self.native.count // 2:

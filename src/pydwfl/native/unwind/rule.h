@@ -14,6 +14,7 @@ typedef enum {
     PD_VIA_STUB,
     PD_VIA_FRAME_POINTER,
     PD_VIA_RECORDED,
+    PD_VIA_STITCHED,
 } pd_via;
 
 /* base + offset, or the word stored there, to go into `slot`. */

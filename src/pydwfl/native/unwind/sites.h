@@ -18,6 +18,7 @@ typedef enum {
     PD_NO_USER_STACK,
     PD_OTHER_STACK,
     PD_SKID,
+    PD_STITCHED,
     PD_ENDS, /* how many there are */
 } pd_end;
 
