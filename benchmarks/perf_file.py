@@ -1,4 +1,4 @@
-"""Just enough of perf.data to stretch a recording: one event, little-endian, in perf's file format."""
+"""Just enough of perf.data to stretch or shorten a recording: one event, little-endian, in perf's file format."""
 
 import mmap
 import struct
@@ -68,6 +68,26 @@ class PerfFile:
     def write_in_threads(self, path, tids):
         """Writes a file in which new threads take the samples in turn. It must be of one process."""
         self._write(path, self._in_threads(tids))
+
+    def write_shortened(self, path, stack_bytes):
+        """Writes what a smaller `--call-graph dwarf,N` would have recorded of the same samples."""
+        records = self._records()
+        self._write(path, (self._shortened(r, stack_bytes) if kind == _SAMPLE else r for kind, r in records))
+
+    def _shortened(self, sample, limit):
+        (chain_length,) = _WORD.unpack_from(sample, self.chain_offset)
+        abi_at = self.chain_offset + 8 * (chain_length + 1)
+        if not _WORD.unpack_from(sample, abi_at)[0]:
+            return sample
+        size_at = abi_at + 8 * (self.register_mask.bit_count() + 1)
+        (size,) = _WORD.unpack_from(sample, size_at)
+        if size <= limit:
+            return sample
+        stack = sample[size_at + 8 :]
+        valid_size = min(_WORD.unpack_from(stack, size)[0], limit)
+        copy = _WORD.pack(limit) + stack[:limit] + _WORD.pack(valid_size)
+        body = sample[_HEADER.size : size_at] + copy + stack[size + 8 :]
+        return _HEADER.pack(_SAMPLE, _HEADER.unpack_from(sample)[1], _HEADER.size + len(body)) + body
 
     def _write(self, path, records):
         with open(path, "wb") as file:

@@ -64,6 +64,13 @@ def clang(folder):
 
 
 @_kept
+def mypy(folder):
+    """Compiled Python that recurses deeply, in the largest copies."""
+    command = sys.executable, "-m", "mypy", "--cache-dir=/dev/null", "-m", "pydwfl.profile"
+    _record(folder, *command, "--follow-imports=silent", per_second=2000, stack_bytes=65528, buffer="32M")
+
+
+@_kept
 def cxx(folder):
     """Optimised C++ with debug info, where most frames are inlined."""
     run("g++", "-O2", "-g", PROGRAMS / "word_index.cpp", "-o", folder / "word_index")

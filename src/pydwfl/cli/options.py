@@ -8,7 +8,18 @@ from pydwfl.unwind.walker import DEFAULT_MAX_STACK
 
 _FILE_KEYWORDS = ("symfs", "buildid_dir", "search")
 _UNWINDER_KEYWORDS = ("inline", "lines", "demangle", "max_stack", "cache")
-_RECORDING_KEYWORDS = ("kallsyms", "vmlinux", "pid", "tid", "comm", "event", "time", "cpu", "off_cpu", "stitch")
+_RECORDING_KEYWORDS = (
+    "kallsyms",
+    "vmlinux",
+    "pid",
+    "tid",
+    "comm",
+    "event",
+    "time",
+    "cpu",
+    "off_cpu",
+    "stitch",
+)
 
 
 def add_summary_flags(parser: argparse.ArgumentParser) -> None:
