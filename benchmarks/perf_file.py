@@ -1,4 +1,4 @@
-"""Just enough of perf.data to stretch or shorten a recording: one event, little-endian, in perf's file format."""
+"""Just enough of perf.data to stretch or shorten a recording: a file of one event, little-endian."""
 
 import mmap
 import struct

@@ -3,17 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/internal/grow.h"
 #include "common/internal/prefetch.h"
 #include "records/constants.h"
 #include "records/internal/stitch.h"
+#include "records/internal/survey.h"
 
 enum { NEXT_RECORD, UNMAP_DATA, SELECT_SAMPLE, BEGIN_SAMPLE, WALK };
 enum { GO_ON = -1 };
 enum { SPACE_ONLY_ABI = 255 }; /* no sample has it, so it keys the contexts that hold only an address space */
 enum { MMAP_PID = 8, MMAP_START = 16, MMAP_SIZE = 24, MMAP_OFFSET = 32 };
 enum { KERNEL_FUNCTION_ALIGNMENT = 4 };
-enum { ALL_COUNTED = 1024, THEN_ONE_IN = 17 }; /* samples */
 enum { BATCH_FRAMES = 1 << 17 };
 enum { SAMPLE_BYTES_SOON_READ = 1024 }; /* its fields and its innermost frames */
 
@@ -279,25 +278,6 @@ void pd_batcher_clear(pd_batcher *batcher)
     pd_links_clear(&batcher->stitching.trial_links);
 }
 
-static bool count_uses(pd_batcher *batcher, const pd_row *row)
-{
-    uint64_t weight = ++batcher->sample_count <= ALL_COUNTED ? 1 : THEN_ONE_IN;
-    if (weight > 1 && batcher->sample_count % THEN_ONE_IN)
-        return true;
-    size_t old = batcher->use_count;
-    pd_site_use *uses = grown(batcher->uses, &batcher->use_count, batcher->walk->sites->count, sizeof *uses);
-    if (!uses)
-        return false;
-    batcher->uses = uses;
-    memset(uses + old, 0, (batcher->use_count - old) * sizeof *uses);
-    const uint32_t *sites = batcher->walk->frames.sites;
-    for (uint32_t frame = row->first_frame; frame < row->end_frame; frame++)
-        uses[sites[frame]].frames += weight;
-    if (row->first_frame < row->end_frame)
-        uses[sites[row->first_frame]].leaves += weight;
-    return batcher->stitching.is_on || stitch_on_trial(batcher);
-}
-
 static int finish_sample(pd_batcher *batcher)
 {
     pd_walk *walk = batcher->walk;
@@ -313,7 +293,7 @@ static int finish_sample(pd_batcher *batcher)
     pd_row *row = &batcher->rows[batcher->row_count];
     row->end_frame = (uint32_t)walk->frames.count;
     row->end = walk->end;
-    if (!count_uses(batcher, row))
+    if (!survey_sample(batcher, row))
         return PD_NO_MEMORY;
     if (batcher->copy && !pd_copy_record(batcher->copy, batcher->records, &batcher->record,
                                          &(pd_unwound){walk, row->first_frame, batcher->first_user_frame}))

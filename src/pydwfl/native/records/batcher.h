@@ -35,6 +35,7 @@ typedef struct {
 /* How often a site has been on a stack, and how often as its innermost frame. */
 typedef struct {
     uint64_t frames, leaves;
+    uint64_t no_unwind_info, bad_frame; /* stacks that ended there in these ways */
 } pd_site_use;
 
 /* A row whose stack is still truncated, and has `depth` user frames. */
@@ -49,11 +50,17 @@ typedef struct {
     bool is_on;
     pd_open_row *open;
     size_t open_count, open_capacity;
-
-    /* While it is off, some samples show whether it would help. */
-    pd_links trial_links;
-    uint64_t tried, would_stitch;
+    pd_links trial_links; /* while it is off, some samples show whether it would help */
 } pd_stitching;
+
+enum { PD_NEED_STEP = 8192, PD_NEEDS = 9 };
+
+/* What would complete the truncated stacks; estimated like a pd_site_use. */
+typedef struct {
+    uint64_t count, would_stitch;
+    uint64_t short_copies;      /* the kernel copied less than it was asked to */
+    uint64_t by_need[PD_NEEDS]; /* the rest, by the steps of bytes that they need at least; the last has no limit */
+} pd_truncations;
 
 typedef struct {
     pd_records *records;
@@ -91,6 +98,7 @@ typedef struct {
     uint64_t sample_count;
     pd_site_use *uses; /* by site; estimated from some of the samples, once there are many */
     size_t use_count;
+    pd_truncations truncations;
 } pd_batcher;
 
 void pd_batcher_clear(pd_batcher *batcher);

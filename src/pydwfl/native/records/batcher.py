@@ -20,6 +20,7 @@ from pydwfl.native.unwind.walk import Walk
 LARGEST_RECORD: Final = lib.PD_LARGEST_RECORD
 NO_DEADLINE: Final = (1 << 64) - 1
 OFF_CPU_BIT: Final = lib.PD_OFF_CPU
+NEED_STEP: Final = lib.PD_NEED_STEP
 _LARGEST_HELD_COPY = 1 << 26
 
 
@@ -59,7 +60,7 @@ class SampleLoop:
 
     @property
     def awaits_later_samples(self) -> bool:
-        """Whether to let the batch fill, so that what is stitched does not depend on the size of each read."""
+        """Whether to let the batch fill, so that stitching does not depend on the size of each read."""
         copy = self.native.copy
         return bool(self.links and self.native.row_count) and not (copy and copy.size > _LARGEST_HELD_COPY)
 
@@ -123,10 +124,10 @@ class SampleLoop:
         size, self._copy.size = self._copy.size, 0
         return ffi.buffer(self._copy.bytes, size)[:]
 
-    def site_uses(self) -> tuple[list[int], list[int]]:
-        """The `frames` and the `leaves` of each site's `pd_site_use`. The latest sites may have none."""
+    def site_uses(self, first: str = "frames", second: str = "leaves") -> tuple[list[int], list[int]]:
+        """Two fields of each site's `pd_site_use`. The latest sites may have none."""
         uses, count = self.native.uses, min(self.native.use_count, self._walk.sites.native.count)
-        return (column(uses, count, "frames"), column(uses, count, "leaves")) if count else ([], [])
+        return (column(uses, count, first), column(uses, count, second)) if count else ([], [])
 
     def samples_by_end(self) -> dict[str, int]:
         return {end: count for end, count in zip(ENDS, self.native.samples_by_end, strict=True) if count}

@@ -39,6 +39,7 @@ typedef struct {
 
     const uint8_t *stack; /* the valid part of the stack copy, as the target had it */
     uint64_t stack_size;
+    bool stack_is_short; /* the kernel stopped early, at a page that was not in memory */
 } pd_sample;
 
 /* Takes the next record, once no earlier one can still arrive. False when the stream must advance first. */

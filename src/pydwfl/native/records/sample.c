@@ -135,6 +135,7 @@ static bool read_stack(const parser *p, const uint8_t *at)
     uint64_t valid = size ? word_at(p, at + WORD + size) : 0;
     p->sample->stack = at + WORD;
     p->sample->stack_size = !valid && p->records->from_simpleperf ? size : valid;
+    p->sample->stack_is_short = p->sample->stack_size < size;
     return valid <= size;
 }
 

@@ -73,19 +73,19 @@ bool stitch_from_later(pd_batcher *batcher)
     return !batcher->copy || pd_copy_settle(batcher->copy);
 }
 
-bool stitch_on_trial(pd_batcher *batcher)
+pd_end stitch_on_trial(pd_batcher *batcher, uint64_t *highest)
 {
     pd_walk *walk = batcher->walk;
-    pd_stitching *stitching = &batcher->stitching;
-    stitching->trial_links.thread = (uint32_t)batcher->thread->tid;
-    if (!learn(&stitching->trial_links, walk))
-        return false;
+    pd_links *links = &batcher->stitching.trial_links;
+    links->thread = (uint32_t)batcher->thread->tid;
+    if (!learn(links, walk))
+        return PD_ENDS;
     if (walk->end != PD_TRUNCATED)
-        return true;
+        return walk->end;
     size_t count = walk->frames.count;
-    pd_end end = pd_links_follow(&stitching->trial_links, walk, walk->depth);
+    pd_end end = pd_links_follow(links, walk, walk->depth);
+    if (walk->frames.count > count && walk->frames.sps[walk->frames.count - 1] > *highest)
+        *highest = walk->frames.sps[walk->frames.count - 1];
     walk->frames.count = count;
-    stitching->tried++;
-    stitching->would_stitch += end == PD_STITCHED;
-    return end != PD_ENDS;
+    return end;
 }

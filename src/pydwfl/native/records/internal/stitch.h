@@ -13,5 +13,6 @@ bool stitch_keep_open(pd_batcher *batcher);
 
 bool stitch_from_later(pd_batcher *batcher);
 
-/* Without stitching: counts whether that stack could have been stitched, and leaves it as it is. */
-bool stitch_on_trial(pd_batcher *batcher);
+/* Without stitching: finds whether that stack could have been stitched, and leaves it as it is. Raises `highest` to the
+ * SP of the last frame that would have been added. Gives the end that it would have had, or PD_ENDS. */
+pd_end stitch_on_trial(pd_batcher *batcher, uint64_t *highest);
