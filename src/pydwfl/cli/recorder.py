@@ -16,7 +16,7 @@ from pydwfl.model import Stack
 _MOST_WAITING = 5000
 _TICKS_AHEAD = 32
 _LONGEST_LAG, _LONGEST_SLEEP = 0.02, 0.1
-_FIRST_NAMING_PAUSE, _LONGEST_NAMING_PAUSE = 0.02, 2.0
+_FIRST_NAMING_PAUSE, _STEADY_NAMING_PAUSE, _LONGEST_NAMING_PAUSE = 0.01, 0.5, 2.0
 
 
 class TakenStack(NamedTuple):
@@ -39,6 +39,9 @@ class _Followed:
     def sample(self, later: list[int], running_only: bool, problems: Counter[str]) -> list[list[TakenStack]]:
         """The stacks of each tick."""
         process, ticks, tids = self.process, [], set[int]()
+        if self._naming_pause < _STEADY_NAMING_PAUSE:
+            # More threads may be coming, and be gone before a later look at the names.
+            later = []
         samples, arch = process.samples(later, running_only=running_only), process.arch
         for when, threads in samples:
             ticks.append(
