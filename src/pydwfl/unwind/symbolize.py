@@ -50,7 +50,11 @@ def frames_of(
     numbers = walker.walk.find_sites(walker.naming_view(mappings), in_order, walker.serve)
     with _no_collections():
         sites.name_all()
-        located = dict(zip(in_order, map(sites.locations.__getitem__, numbers), strict=True))
+        shared, anchors, located = sites.shared, sites.anchors, {}
+        for address, number in zip(in_order, numbers, strict=True):  # `sites.locations` would keep them all
+            position = sites.positions[number]
+            distance = sites.addresses[number] - anchors[position]
+            located[address] = shared[position].moved(distance) if distance else shared[position]
         if unmapped := [address for address, location in located.items() if location.module is None]:
             located |= kernel().locate(unmapped)
         return [frames_at(located[address], address, True, "recorded") for address in addresses]

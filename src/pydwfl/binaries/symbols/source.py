@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _MOST_SCOPES = 32  # stops a cycle
 _UNKNOWN_FILE = "???"  # libdw's name for file 0 before DWARF 5
+_new = tuple.__new__  # a third of the cost of a named tuple's constructor
 
 SourcePosition: TypeAlias = tuple[str | None, int | None, tuple[InlinedCall, ...]]
 """The `file`, `line` and `inlined` of a Location."""
@@ -52,7 +53,7 @@ class SourceIndex:
         if not call_id:
             return file, line or None, ()
         function, symbol, callers, host_file, host_line = self._calls.get(call_id) or self._read_call(call_id)
-        return host_file, host_line, (InlinedCall(function, symbol, file, line or None), *callers)
+        return host_file, host_line, (_new(InlinedCall, (function, symbol, file, line or None)), *callers)
 
     def host(self, address: int) -> tuple[str | None, str | None]:
         """The name and symbol of the function whose inlined calls or lines are given at an address."""
@@ -68,10 +69,10 @@ class SourceIndex:
             file, line = self._paths[site.directory, site.file], site.line or None
         if caller_id := found.caller:
             caller = self._calls.get(caller_id) or self._read_call(caller_id)
-            callers = (InlinedCall(caller.function, caller.symbol, file, line), *caller.callers)
-            call = _Call(function, symbol, callers, caller.host_file, caller.host_line)
+            callers = (_new(InlinedCall, (caller.function, caller.symbol, file, line)), *caller.callers)
+            call = _new(_Call, (function, symbol, callers, caller.host_file, caller.host_line))
         else:
-            call = _Call(function, symbol, (), file, line)
+            call = _new(_Call, (function, symbol, (), file, line))
         self._calls[call_id] = call
         return call
 
