@@ -79,6 +79,13 @@ def test_an_empty_profile_and_a_deep_one():
     assert len(picture([(APP, ["again"] * 3000, 1, 0)]).findall("{*}g")) == 3001
 
 
+@pytest.mark.parametrize(("trunk", "rows"), [(3, 36), (50, 51)])
+def test_a_thin_spire_does_not_push_the_graph_out_of_view(trunk, rows):
+    svg = picture([(APP, ["wide"] * trunk, 1, 99), (APP, ["thin"] * 200, 1, 1)])
+    assert 1 + max(row for _, row, *_ in boxes(svg)) == rows
+    assert f"cut at {rows} of 201 rows" in "".join(svg.itertext())
+
+
 @pytest.mark.parametrize("flags", [(), ("--format", "flamegraph", "--base", DEMO.perf_data)])
 def test_the_suffix_chooses_it(tmp_path, flags):
     pydwfl("unwind", *DEMO.arguments, *flags, "-o", tmp_path / "flame.svg")

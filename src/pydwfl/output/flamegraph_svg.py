@@ -16,6 +16,7 @@ from pydwfl.output.text import printable
 from pydwfl.profile import Profile
 
 _WIDTH, _MARGIN, _HEADING_HEIGHT, _ROW_HEIGHT = 1200, 10, 56, 17
+_ROWS_IN_A_WINDOW = 36
 _NARROWEST_BOX, _LETTER_WIDTH, _SHORTEST_LABEL = 0.3, 6.65, 4
 # Hue, saturation and lightness, as in the page's light theme.
 _KINDS = {
@@ -59,11 +60,18 @@ def write_svg(profile: Profile, out: BinaryIO, title: str, base: Base | None = N
     stacks += [_Stack(path, 0, period if unit == event else count) for path, count, period in before]
     boxes = list(_boxes(stacks, call_paths.sites))
     root = boxes[0]
-    height = _HEADING_HEIGHT + _ROW_HEIGHT * (1 + max(box.depth for box in boxes)) + _MARGIN
+    # A picture opens at its top, which thin spires would leave all but empty.
+    all_rows = 1 + max(box.depth for box in boxes)
+    named_rows = 1 + max((box.depth for box in boxes if _label_room(box, root.weight)), default=0)
+    rows = min(all_rows, max(named_rows, _ROWS_IN_A_WINDOW))
+    boxes = [box for box in boxes if box.depth < rows]
+    height = _HEADING_HEIGHT + _ROW_HEIGHT * rows + _MARGIN
 
     totals = f"{event}: {sum(count for _, count, _ in now):,} samples, {weight_text(root.weight, unit)}"
     if base:
         totals += f", against {weight_text(root.base_weight, unit)} in {base.name}"
+    if rows < all_rows:
+        totals += f"; cut at {rows} of {all_rows} rows, above which no box has room for a name"
     kinds = {box.site.kind for box in boxes}
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
@@ -111,8 +119,8 @@ def _drawn(box: _Box, whole: int, height: int, unit: str, shows_change: bool) ->
     facts = f"{percent(box.weight, whole)}, {weight_text(box.weight, unit)}"
     if shows_change:
         facts += f", from {weight_text(box.base_weight, unit)}"
-    room = int((width - 6) / _LETTER_WIDTH)
-    label = _text(fitted(short_name(name), room)) if room >= _SHORTEST_LABEL else ""
+    room = _label_room(box, whole)
+    label = _text(fitted(short_name(name), room)) if room else ""
     return (
         f"<g><title>{_text(name)} ({facts})</title>"
         f'<rect x="{x:.2f}" y="{y}" width="{width - min(1, width / 5):.2f}" height="{_ROW_HEIGHT - 1}" '
@@ -120,6 +128,12 @@ def _drawn(box: _Box, whole: int, height: int, unit: str, shows_change: bool) ->
         + (label and f'<text x="{x + 3:.2f}" y="{y + 12}">{label}</text>')
         + "</g>"
     )
+
+
+def _label_room(box: _Box, whole: int) -> int:
+    """In letters, or 0 if they would be too few."""
+    room = int((box.weight * (_WIDTH - 2 * _MARGIN) / (whole or 1) - 6) / _LETTER_WIDTH)
+    return room if room >= _SHORTEST_LABEL else 0
 
 
 def _legend(colours: dict[str, tuple[int, int, int]]) -> Iterator[str]:
