@@ -115,6 +115,24 @@ def test_it_fits_the_terminal_and_shows_the_functions_own_name(width, sort):
         assert sort != "function" or any("push " in line for line in lines)
 
 
+def test_wide_characters_take_two_columns_and_combining_ones_none():
+    entries = [(APP, [name], 1, 3 - n) for n, name in enumerate(["計算" * 20, "e\u0301", "名::" + "前" * 9])]
+    lines = list(ReportText(report_of(entries), 56, None).overview())
+    assert [line[27:] for line in lines[2:]] == [
+        "Function               Module",
+        "計算計算計算計算計算…  app",
+        "e\u0301                      app",
+        "…前前前前前前前前前    app",
+    ]
+
+
+def test_without_the_kernel_a_wait_is_its_last_user_functions_own():
+    schedule = function("schedule", "[kernel.kallsyms]", kernel=True)
+    profile = profile_of((APP, ["main", "poll", schedule], 1, 5), (APP, [schedule], 1, 2))
+    report = Report(profile, "cycles", "function", hides_kernel=True)
+    assert weights(report) == [("poll", 5, 5), ("schedule", 2, 2), ("main", 0, 5)]
+
+
 def test_incomplete_stacks_are_said_to_lower_the_totals():
     def text(entries):
         return " ".join(ReportText(report_of(entries), 80, None).overview())

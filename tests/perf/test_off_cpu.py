@@ -37,6 +37,8 @@ def test_weights_are_the_times_slept(tmp_path, perf):
     report = json.loads(support.pydwfl("report", path, "--off-cpu", "--json").stdout)
     assert report["event"] == "off-cpu"
     assert {row["name"]: row["total"] for row in report["rows"]}["doze"] == weights["doze"]
+    table = support.pydwfl("report", path, "--off-cpu", "--event", "off-cpu").stdout
+    assert "doze" in table and "kernel.kallsyms" not in table
     assert "--off-cpu weighs them" in support.pydwfl("unwind", path).stderr
 
 

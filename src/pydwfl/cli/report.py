@@ -16,6 +16,7 @@ from pydwfl.output.functions import shown_events
 from pydwfl.output.report import SORTS, Link, Neighbourhood, Report, Row, Subject
 from pydwfl.output.report_text import ReportText
 from pydwfl.output.short_names import short_name
+from pydwfl.perf.selection import OFF_CPU
 
 _ROWS_SHOWN, _MATCHES_SHOWN, _PIPE_WIDTH = 20, 5, 100
 
@@ -54,7 +55,12 @@ def run(arguments: argparse.Namespace) -> int:
             say(f"the report is on {events[0]}; choose among {', '.join(events)} with --event")
         if arguments.json:
             events = events[:1] or [""]
-        reports = [Report(profile, event, arguments.sort, base and base.profile) for event in events]
+        # Every wait ends in the scheduler, by ways that would fill an overview.
+        is_overview = arguments.callers is None and not arguments.json
+        reports = [
+            Report(profile, event, arguments.sort, base and base.profile, is_overview and event == OFF_CPU)
+            for event in events
+        ]
         found = _find(reports, arguments.callers)
         if arguments.json:
             text = json.dumps(_json(reports[0], found[0] if found else None, limit), indent=2) + "\n"

@@ -82,8 +82,11 @@ class Neighbourhood(NamedTuple):
 
 
 class Report:
-    def __init__(self, profile: Profile, event: str, sort: str, base: Profile | None = None) -> None:
+    def __init__(
+        self, profile: Profile, event: str, sort: str, base: Profile | None = None, hides_kernel: bool = False
+    ) -> None:
         self.event, self.sort, self.has_base = event, sort, base is not None
+        self.hides_kernel = hides_kernel and sort != "thread"
         self._functions = Functions(profile, base)
         self._subjects = Numbering[Subject]()
         self._interpreters: set[int] = set()
@@ -136,7 +139,10 @@ class Report:
         numbers_at = Memo[int, list[int]](lambda n: self._subjects.numbers(self._at(profile.locations[n])))
 
         def subjects_of(entry: ProfileEntry) -> list[int]:
-            subjects = list(chain.from_iterable(map(numbers_at.__getitem__, entry.stack)))
+            stack = entry.stack
+            if self.hides_kernel:
+                stack = [n for n in stack if not profile.locations[n].kernel] or stack
+            subjects = list(chain.from_iterable(map(numbers_at.__getitem__, stack)))
             return subjects or [self._subjects[Subject("[no frames]")]]
 
         return Tally(entries, subjects_of)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pydwfl.output.amounts import percent, weight_text
 from pydwfl.output.report import Link, Neighbourhood, Report, Row, Subject
-from pydwfl.output.short_names import fitted, short_name
+from pydwfl.output.short_names import clipped, columns, fitted, short_name
 from pydwfl.output.text import printable
 
 _NARROWEST, _GAP = 40, "  "
@@ -55,6 +55,8 @@ class ReportText:
         text = f"{report.event}: {now.samples:,} sample{'s' * (now.samples != 1)}, {self._weight(now.weight)}"
         if report.has_base:
             text += f"; {self._change(now.weight - base.weight)} from the base's {self._weight(base.weight)}"
+        if report.hides_kernel:
+            text += "; kernel frames are left out"
         yield from self._wrapped(text)
 
     def _caveat(self) -> Iterator[str]:
@@ -104,18 +106,16 @@ class ReportText:
         room = self._width - sum(widths) - len(_GAP) * len(widths)
 
         names = [title or sort.capitalize(), *(printable(_name(subject, sort)) for _, subject in shown)]
-        notes = [
-            _NOTE_HEADINGS.get(sort, ""),
-            *(printable(_note(s, sort)) for _, s in shown),
-        ]
-        longest_name, longest_note = max(map(len, names)), max(map(len, notes))
+        notes = [_NOTE_HEADINGS.get(sort, ""), *(printable(_note(s, sort)) for _, s in shown)]
+        longest_name, longest_note = max(map(columns, names)), max(map(columns, notes))
         note_room = min(longest_note, max(room - longest_name - len(_GAP), int(room * _NOTE_SHARE)))
         name_room = min(longest_name, room - (note_room and note_room + len(_GAP)))
 
         yield from [""] * after_gap
         for cells, name, note in zip(numbers, names, notes, strict=True):
             name = _tail(name, name_room) if sort in ("line", "module") else fitted(name, name_room)
-            parts = [*map(str.rjust, cells, widths), name.ljust(name_room), fitted(note, note_room)]
+            name += " " * (name_room - columns(name))
+            parts = [*map(str.rjust, cells, widths), name, fitted(note, note_room)]
             yield _GAP.join(parts).rstrip()
         if len(lines) > len(shown):
             yield from self._wrapped(f"and {len(lines) - len(shown):,} more; --limit 0 shows all")
@@ -134,4 +134,4 @@ def _note(subject: Subject, sort: str) -> str:
 
 
 def _tail(path: str, room: int) -> str:
-    return path if len(path) <= room else f"…{path[len(path) - room + 1 :]}"
+    return clipped(path[::-1], room)[::-1]

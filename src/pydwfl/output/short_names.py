@@ -1,7 +1,9 @@
 """Shortens C++, Rust and Python names, so that the function's own name shows in little room."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
+from itertools import accumulate
 
 from pydwfl.binaries.jit.formats import PYTHON_PREFIX
 
@@ -43,16 +45,33 @@ def short_name(name: str) -> str:
     return "".join(kept[name_start:]).replace("::<…>", "<…>")
 
 
+def columns(text: str) -> int:
+    """How wide printable `text` is in a terminal."""
+    return len(text) if text.isascii() else sum(map(_columns_of, text))
+
+
+def clipped(text: str, room: int) -> str:
+    """`text` in at most `room` columns, cut at its end."""
+    if columns(text) <= room:
+        return text
+    return text[: sum(end < room for end in accumulate(map(_columns_of, text)))] + "…"
+
+
 def fitted(name: str, room: int) -> str:
-    """`name` in at most `room` characters. Its scopes go first, from the outermost."""
+    """`name` in at most `room` columns. Its scopes go first, from the outermost."""
     scopes = name.split("::")
-    length = len(name)
+    length = columns(name)
     dropped = 0
     while length > room and dropped < len(scopes) - 1:
-        length -= len(scopes[dropped]) + (1 if dropped == 0 else 2)
+        length -= columns(scopes[dropped]) + (1 if dropped == 0 else 2)
         dropped += 1
-    text = ("…" if dropped and length <= room else "") + "::".join(scopes[dropped:])
-    return text if len(text) <= room else f"{text[: room - 1]}…"
+    return clipped(("…" if dropped and length <= room else "") + "::".join(scopes[dropped:]), room)
+
+
+def _columns_of(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me"):  # a mark on the character before
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
 
 
 def _without_arguments(text: str) -> str:
