@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import count
 from typing import TYPE_CHECKING
 
 from pydwfl.binaries.files.trees import TreeFile
@@ -18,29 +19,41 @@ if TYPE_CHECKING:
 _MOST_NOTES = 3
 
 
-class _Findings:
-    """What is worth saying of any number of processes, in a fixed amount of memory."""
+class JitFindings:
+    """What is worth saying of any number of processes, in whatever order and however often each is added."""
 
     _problems: tuple[str, ...] = ()
     _lacking = 0
+    """A bit for each process, by its number."""
     _first_lacked = ""
     _stray: str | None = None
     _has_guessed_order = False
 
-    def add(self, process: JitFunctions) -> None:
-        problems = (f"{file.problem}." for file in process.files if file.problem)
-        self._problems = tuple(dict.fromkeys([*self._problems, *problems]))[:_MOST_NOTES]
+    @classmethod
+    def of(cls, process: JitFunctions, number: int) -> JitFindings:
+        own = cls()
+        own._problems = tuple(f"{file.problem}." for file in process.files if file.problem)
         if process.has_unknown_code and not any(file.found for file in process.files):
-            if not self._lacking:
-                self._first_lacked = " or ".join(file.place for file in process.files[-1].candidates)
-            self._lacking += 1
-        self._stray = self._stray or min(process.strays, default=None)
-        self._has_guessed_order |= process.has_guessed_order
+            own._lacking = 1 << number
+            own._first_lacked = " or ".join(file.place for file in process.files[-1].candidates)
+        own._stray = min(process.strays, default=None)
+        own._has_guessed_order = process.has_guessed_order
+        return own
+
+    def __or__(self, other: JitFindings) -> JitFindings:
+        both = JitFindings()
+        both._problems = tuple(sorted({*self._problems, *other._problems})[:_MOST_NOTES])
+        both._lacking = lacking = self._lacking | other._lacking
+        both._first_lacked = (self if self._lacking & lacking & -lacking else other)._first_lacked
+        both._stray = min(filter(None, (self._stray, other._stray)), default=None)
+        both._has_guessed_order = self._has_guessed_order or other._has_guessed_order
+        return both
 
     def notes(self) -> list[str]:
+        """Why generated code lacks names or callers, and what to do about it."""
         notes = list(self._problems)
-        if self._lacking:
-            others = f", and likewise for {self._lacking - 1} more" if self._lacking > 1 else ""
+        if lacking := self._lacking.bit_count():
+            others = f", and likewise for {lacking - 1} more" if lacking > 1 else ""
             notes.append(
                 f"A process ran generated code, but there is no {self._first_lacked}{others}: have the JIT "
                 "write a perf map or jitdump (python -X perf, node --perf-prof), and copy it beside the "
@@ -66,8 +79,9 @@ class JitWatch:
         folder = os.path.dirname(os.path.abspath(stream.name)) if os.path.exists(stream.name) else None
         files = walker.finder.search_path
         self._places = files.root, TreeFile(files.bundle.tree, "") if files.bundle else folder
-        self._processes: dict[JitFunctions, None] = {}
-        self._of_released = _Findings()
+        self._processes: dict[JitFunctions, int] = {}
+        self._numbers = count()
+        self._of_released = JitFindings()
         self._due: dict[JitFunctions, int] = {}
 
     @cached_property
@@ -80,24 +94,21 @@ class JitWatch:
         from pydwfl.binaries.jit.functions import JitFunctions
 
         functions = JitFunctions(pid, self.search_path, parent, self)
-        self._processes[functions] = None
+        self._processes[functions] = next(self._numbers)
         return functions
 
     def release(self, functions: JitFunctions) -> None:
         """For when their process is gone. Its children may still hold them, and run them."""
         self._walker.retire_generated_code(functions)
         self.search_path.release_map(functions.files[0])
-        self._of_released.add(functions)
-        del self._processes[functions]
+        self._of_released |= JitFindings.of(functions, self._processes.pop(functions))
 
     @property
-    def notes(self) -> list[str]:
-        """Why generated code lacks names or callers, and what to do about it."""
-        findings = _Findings()
-        vars(findings).update(vars(self._of_released))
-        for process in self._processes:
-            findings.add(process)
-        return findings.notes()
+    def findings(self) -> JitFindings:
+        findings = self._of_released
+        for process, number in self._processes.items():
+            findings |= JitFindings.of(process, number)
+        return findings
 
     @property
     def is_monotonic(self) -> bool:

@@ -1,44 +1,25 @@
 """What became of a recording's stacks, and what would make the short ones whole."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from pydwfl import arch
-from pydwfl.binaries.files.finder import Attempt, FileRequest, Lookup
-from pydwfl.binaries.files.lookup import MEMFD, OVERWRITTEN, rejected
+from pydwfl.binaries.files.lookup import OVERWRITTEN
 from pydwfl.libdw.library import too_old_for
-from pydwfl.model import path_text
 from pydwfl.native.records.constants import RecordType
+from pydwfl.native.unwind.sites import ENDS
 from pydwfl.perf.batcher import Batcher
+from pydwfl.perf.findings import FileUse as FileUse
+from pydwfl.perf.findings import Findings, file_use, findings_of, joined
 from pydwfl.perf.format.stream import RecordStream
 from pydwfl.perf.gaps import Gaps, find_gaps
 from pydwfl.perf.host import HostFiles
 from pydwfl.perf.selection import HOW_TO_RECORD_SWITCHES, OFF_CPU, Selection
-from pydwfl.unwind.modules import AbsentModule, FileModule, is_anonymous
-from pydwfl.unwind.walker import Walker
+from pydwfl.unwind.modules import is_anonymous
 
 _LARGEST_STACK_COPY = 65528
 _MOST_SWITCHES = 0.95  # a few always lack a sample, such as those under way when recording starts
-
-
-class FileUse(NamedTuple):
-    """A mapped file, and the search for it."""
-
-    path: str
-    build_id: str | None
-    status: str
-    """"found", "found-by-name", "missing" or "mismatched"."""
-    found_at: str | None
-    tried: tuple[Attempt, ...]
-    stacks_cut: int
-    """How many stacks ended in it: because it is missing, or lacks unwind information."""
-
-    @property
-    def is_absent(self) -> bool:
-        return self.found_at is None
-
-    def plus(self, earlier: "FileUse | None") -> "FileUse":
-        """This use added to an earlier one of the same file."""
-        return earlier._replace(stacks_cut=earlier.stacks_cut + self.stacks_cut) if earlier else self
 
 
 class Summary(NamedTuple):
@@ -58,19 +39,23 @@ class Summary(NamedTuple):
         return sum(self.ends.values())
 
 
-def summarise(stream: RecordStream, batcher: Batcher, selection: Selection) -> Summary:
+def summarise(
+    stream: RecordStream, batcher: Batcher, selection: Selection, earlier: Sequence[Findings] = ()
+) -> Summary:
+    """`earlier` are the findings in the shares of the samples that other processes took."""
     walker, system = batcher.walker, batcher.system
-    ends = batcher.loop.samples_by_end()
-    files = _reached_files(walker)
+    findings = reduce(joined, [*earlier, findings_of(batcher)])
+    ends: dict[str, int] = {end: findings.ends[end] for end in ENDS if findings.ends[end]}
+    files = _needed_files(findings)
     advice = [
-        *_advice_on_cpus(stream, batcher),
+        *_advice_on_cpus(stream, batcher, ends),
         *_advice_on_recording(stream, batcher, ends, selection),
         *_advice_on_switches(stream, batcher, selection),
-        *_advice_on_ends(stream, ends, files, walker),
-        *_advice_on_identity(stream, system.host, files),
-        *walker.finder.search_path.notes,
-        *system.jit.notes,
-        *system.kernel.notes,
+        *_advice_on_ends(stream, findings, files, walker.max_stack),
+        *_advice_on_identity(stream, system.host, findings.unconfirmed, files),
+        *findings.search_notes,
+        *findings.jit.notes(),
+        *findings.kernel.notes(),
     ]
     if count := batcher.loop.native.map_timeouts:
         advice.append(
@@ -83,16 +68,15 @@ def summarise(stream: RecordStream, batcher: Batcher, selection: Selection) -> S
             "record with a lower -F or a larger -m."
         )
     gaps = find_gaps(batcher, in_dwarf=walker.namer.inline or walker.namer.lines)
-    damage = [*stream.damage, *_overwritten(walker)]
+    damage = [*stream.damage, *_overwritten(findings)]
     return Summary(stream.name, ends, files, system.lost, damage, advice, gaps)
 
 
-def _overwritten(walker: Walker) -> list[str]:
-    paths = dict.fromkeys(path_text(m.overwritten) for m in walker.sites.modules if m.overwritten)
+def _overwritten(findings: Findings) -> list[str]:
     return [
         f"{path} was {OVERWRITTEN}, so stacks through it may be short, unnamed or wrong; "
         "put the recorded build back, and run this again"
-        for path in paths
+        for path in dict.fromkeys(findings.overwritten)
     ]
 
 
@@ -101,46 +85,31 @@ def unreached_files(batcher: Batcher) -> list[FileUse]:
     reached = {module.file_request for module in walker.sites.modules}
     arches = tuple(batcher.threads.arches) or arch.every()
     return [
-        _file_use(request, walker.finder.find(request, arches), 0)
+        file_use(request, walker.finder.find(request, arches), 0)
         for request in batcher.system.tasks.file_requests
         if request not in reached and not is_anonymous(request) and request.path not in arch.KERNEL_PAGES
     ]
 
 
-def _file_use(request: FileRequest, lookup: Lookup, stacks_cut: int) -> FileUse:
-    path = path_text(request.path)
-    if lookup.binary is None:
-        status = "mismatched" if lookup.mismatched else "missing"
-        return FileUse(path, request.build_id, status, None, lookup.tried, stacks_cut)
-    elf = lookup.binary.elf
-    status = "found-by-name" if lookup.by_name else "found"
-    return FileUse(path, elf.build_id, status, path_text(elf.name), lookup.tried, stacks_cut)
-
-
-def _reached_files(walker: Walker) -> list[FileUse]:
-    files: dict[tuple[FileRequest, bool], FileUse] = {}
-    for module in walker.sites.modules:
-        if isinstance(module, FileModule | AbsentModule) and module.file_request:
-            request = FileRequest(module.name or "", module.file_request.build_id)
-            lookup = rejected(module.overwritten, OVERWRITTEN) if module.overwritten else module.lookup
-            key = request, lookup.binary is None
-            files[key] = _file_use(request, lookup, module.stacks_cut).plus(files.get(key))
+def _needed_files(findings: Findings) -> list[FileUse]:
     # A missing vDSO is not worth reporting if every stack got past it.
     needed = [
         use
-        for use in files.values()
+        for use in findings.files.values()
         if use.stacks_cut or not use.is_absent or use.path not in arch.KERNEL_PAGES
     ]
     return sorted(needed, key=lambda use: (-use.stacks_cut, use.path))
 
 
-def _advice_on_identity(stream: RecordStream, host: HostFiles, files: list[FileUse]) -> list[str]:
+def _advice_on_identity(
+    stream: RecordStream, host: HostFiles, unconfirmed: list[str], files: list[FileUse]
+) -> list[str]:
     advice = []
-    if paths := host.unconfirmed:
+    if unconfirmed:
         advice.append(
             f"This was recorded on {stream.hostname or 'an unknown host'} with no build id for "
-            f"{_first_few(paths)}, so this host's own were used unchecked: if they may differ, pass --symfs, "
-            "or record with --buildid-mmap."
+            f"{_first_few(unconfirmed)}, so this host's own were used unchecked: if they may differ, "
+            "pass --symfs, or record with --buildid-mmap."
         )
     if paths := [use.path for use in files if host.is_ambiguous(use.path)]:
         advice.append(
@@ -154,10 +123,10 @@ def _first_few(paths: list[str]) -> str:
     return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if paths[3:] else "")
 
 
-def _advice_on_cpus(stream: RecordStream, batcher: Batcher) -> list[str]:
+def _advice_on_cpus(stream: RecordStream, batcher: Batcher, ends: dict[str, int]) -> list[str]:
     if not any(event.user_stack_size for event in stream.events):
         return []
-    if batcher.loop.samples_by_end() and not batcher.threads.arches:
+    if ends and not batcher.threads.arches:
         return [f"pydwfl cannot unwind this recording's CPU ({stream.machine or 'not recorded'})."]
     return [
         f"{text[0].upper()}{text[1:]}." for text in filter(None, map(too_old_for, batcher.threads.arches))
@@ -204,17 +173,10 @@ def _advice_on_recording(
     return []
 
 
-def _stacks_cut_in_generated_code(walker: Walker) -> int:
-    modules = (module for module in walker.sites.modules if not isinstance(module, FileModule))
-    return sum(
-        module.stacks_cut for module in modules if module.file_request and is_anonymous(module.file_request)
-    )
-
-
 def _advice_on_ends(
-    stream: RecordStream, ends: dict[str, int], files: list[FileUse], walker: Walker
+    stream: RecordStream, findings: Findings, files: list[FileUse], max_stack: int
 ) -> list[str]:
-    advice = []
+    advice, ends = [], findings.ends
     absent = [use.path for use in files if use.is_absent]
     if set(absent) - arch.KERNEL_PAGES:
         advice.append(
@@ -227,8 +189,7 @@ def _advice_on_ends(
             "The vDSO is part of the recorded kernel: run `pydwfl archive` under it, and read the bundle"
             + ("; or pass that machine's ~/.debug as --buildid-dir." if has_id else ".")
         )
-    memfds = (m.name for m in walker.sites.modules if m.stacks_cut and not isinstance(m, FileModule))
-    if memfd := next((name for name in memfds if name and name.startswith(MEMFD)), None):
+    if memfd := next(iter(findings.cutting_memfds), None):
         advice.append(
             f"Code ran from {memfd}. If that is a library, pass its folder as --search; "
             "unless you record with --buildid-mmap, its file must have the memfd's name."
@@ -242,16 +203,13 @@ def _advice_on_ends(
             advice.append(
                 "Stacks outgrew the most that perf can copy: use frame pointers and --call-graph fp."
             )
-    needing_newer_libdw = {
-        file.name for file in walker.sites.modules if isinstance(file, FileModule) and file.needs_newer_libdw
-    }
     cut_in = [use.path for use in files if use.stacks_cut and not use.is_absent]
-    if without_cfi := [path for path in cut_in if path not in needing_newer_libdw]:
+    if without_cfi := [path for path in cut_in if path not in findings.needing_newer_libdw]:
         advice.append(
             f"Some code has no unwind information ({_first_few(without_cfi)}): "
             "build with -fasynchronous-unwind-tables, or provide its debug file."
         )
-    if count := _stacks_cut_in_generated_code(walker):
+    if count := findings.cut_in_generated_code:
         advice.append(
             f"{count} of the stacks ended in code generated at run time: have the JIT keep frame pointers "
             "(java -XX:+PreserveFramePointer) or write a jitdump; CPython needs only its perf map."
@@ -262,5 +220,5 @@ def _advice_on_ends(
             "after its instruction: name an event without :p or :P, as with -e cycles."
         )
     if "max-stack" in ends:
-        advice.append(f"Stacks were cut at {walker.max_stack} frames: raise --max-stack.")
+        advice.append(f"Stacks were cut at {max_stack} frames: raise --max-stack.")
     return advice

@@ -74,7 +74,7 @@ def test_functions_and_the_gaps_between_them(copy, slide):
     found = names(symbols, *(TEXT + slide + distance for distance in (0x130, 0x2FFF, SIZE, 0x4000, -1)))
     assert found == ["__do_sys_read+0x30", "schedule+0x2dff", None, None, None]
     (place,) = symbols.locate([TEXT + slide + 0x200])
-    assert (place.module, place.build_id, place.kernel, symbols.notes) == (IMAGE, ID, True, [])
+    assert (place.module, place.build_id, place.kernel, symbols.findings.notes()) == (IMAGE, ID, True, [])
 
 
 @pytest.mark.parametrize(
@@ -115,10 +115,10 @@ def test_a_copy_from_a_pipe():
 )
 def test_a_useless_copy_is_explained_once_it_is_needed(tmp_path, text, note):
     symbols = kernel(kallsyms=put(tmp_path / "copy", text))
-    assert symbols.notes == []
+    assert symbols.findings.notes() == []
     assert names(symbols, TEXT + 0x200) == [None]
-    assert note in symbols.notes[0]
-    assert "--kallsyms" in symbols.notes[-1]
+    assert note in symbols.findings.notes()[0]
+    assert "--kallsyms" in symbols.findings.notes()[-1]
 
 
 @given(
@@ -163,7 +163,7 @@ def test_a_module_that_lay_elsewhere_gets_no_names(copy, name, moved):
     symbols = kernel(kallsyms=copy, slide=SLIDE)
     symbols.map(MODULE + moved, MODULE + moved + 0x8000, 0, name, None)
     assert names(symbols, MODULE + 0x1810) == [None]
-    assert name in symbols.notes[0]
+    assert name in symbols.findings.notes()[0]
 
 
 @pytest.mark.parametrize(("first", "name"), [(".text", "nft_second+0x4"), (".plt", None)])
@@ -194,7 +194,7 @@ def test_a_modules_own_file_if_its_text_comes_first(tmp_path, first, name):
 def test_a_copy_that_was_cut_off(tmp_path):
     symbols = kernel(kallsyms=put(tmp_path / "copy", KALLSYMS.partition(b"ffffffff81003000")[0]))
     assert names(symbols, TEXT + 0x130, TEXT + 0x2000) == ["__do_sys_read+0x30", None]
-    assert "cut off" in symbols.notes[0]
+    assert "cut off" in symbols.findings.notes()[0]
 
 
 def test_bpf_programs_come_and_go(copy):
@@ -237,7 +237,7 @@ def test_a_vmlinux_gives_lines_and_inline_frames(vmlinux, is_given):
 def test_another_kernels_vmlinux_is_refused(vmlinux):
     symbols = kernel(vmlinux=vmlinux[0], build_id=OTHER_ID)
     assert names(symbols, TEXT + vmlinux[1]) == [None]
-    assert f"its build id is {ID}, not {OTHER_ID}" in symbols.notes[0]
+    assert f"its build id is {ID}, not {OTHER_ID}" in symbols.findings.notes()[0]
 
 
 @pytest.mark.parametrize(

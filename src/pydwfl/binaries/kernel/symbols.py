@@ -56,6 +56,29 @@ class _Regions:
         return region if region and address < region.end else None
 
 
+class KernelFindings(NamedTuple):
+    remarks: list[str]
+    obstacles: list[str]
+    image_lacks_names: bool
+    nameless_modules: list[str]
+
+    def notes(self) -> list[str]:
+        """Why names are lacking, and what to do about it."""
+        notes = list(self.remarks)
+        if self.image_lacks_names:
+            notes += self.obstacles
+            notes.append(
+                "Kernel frames have no names: run `sudo cat /proc/kallsyms > kallsyms` on the recorded "
+                "machine and pass that file as --kallsyms, or pass its kernel as --vmlinux."
+            )
+        elif self.nameless_modules:
+            notes.append(
+                f"Frames in the kernel modules {', '.join(sorted(self.nameless_modules))} have no names: "
+                "pass as --kallsyms a copy of /proc/kallsyms made during the same boot as the recording."
+            )
+        return notes
+
+
 class KernelSymbols:
     """One recording's kernel. No symbols are read until an address is asked for."""
 
@@ -139,21 +162,11 @@ class KernelSymbols:
         return max(end, address + 1) - start, "T"
 
     @property
-    def notes(self) -> list[str]:
-        """Why names are lacking, and what to do about it."""
-        notes = list(self._sources.remarks)
-        if self._image_lacks_names:
-            notes += self._sources.obstacles
-            notes.append(
-                "Kernel frames have no names: run `sudo cat /proc/kallsyms > kallsyms` on the recorded "
-                "machine and pass that file as --kallsyms, or pass its kernel as --vmlinux."
-            )
-        elif self._nameless_modules:
-            notes.append(
-                f"Frames in the kernel modules {', '.join(sorted(self._nameless_modules))} have no names: "
-                "pass as --kallsyms a copy of /proc/kallsyms made during the same boot as the recording."
-            )
-        return notes
+    def findings(self) -> KernelFindings:
+        sources, modules = self._sources, list(self._nameless_modules)
+        return KernelFindings(
+            list(sources.remarks), list(sources.obstacles), self._image_lacks_names, modules
+        )
 
     def _function_at(self, address: int) -> _Region | None:
         found = self._generated.find(address)
