@@ -133,13 +133,28 @@ class NamelessFrame(Frame):
 def frames_at(location: Location, pc: int, is_activation: bool, via: Via) -> list[Frame]:
     """The inlined frames at `location`, then the physical one."""
     module, build_id, _, address, function, symbol, offset, kernel, file, line, inlined, start = location
-    place = pc, is_activation, module, build_id, address
-    frames, new = [], tuple.__new__  # a third of the constructor's cost
+    new, frames = tuple.__new__, []  # a third of the constructor's cost
     for name, its_symbol, its_file, its_line in inlined:
-        frames.append(new(Frame, (*place, name, its_symbol, None, its_file, its_line, True, kernel, via)))
-    frames.append(new(Frame, (*place, function, symbol, offset, file, line, False, kernel, via)))
+        row = pc, is_activation, module, build_id, address, name, its_symbol, None, its_file, its_line
+        frames.append(new(Frame, (*row, True, kernel, via)))
+    own = (
+        pc,
+        is_activation,
+        module,
+        build_id,
+        address,
+        function,
+        symbol,
+        offset,
+        file,
+        line,
+        False,
+        kernel,
+        via,
+    )
+    frames.append(new(Frame, own))
     if start is not None:
-        frames[-1] = nameless = NamelessFrame(*frames[-1])
+        frames[-1] = nameless = new(NamelessFrame, own)
         nameless.start = start
     return frames
 

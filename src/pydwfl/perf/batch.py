@@ -1,6 +1,8 @@
 """Samples in bulk, as the C loop leaves them, for outputs that cannot afford an object per frame."""
 
 from collections.abc import Iterator
+from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from pydwfl.model import Frame, Sample
@@ -8,8 +10,6 @@ from pydwfl.native.records.batcher import SampleLoop
 from pydwfl.native.records.distinct_frames import DistinctFrames
 from pydwfl.native.unwind.sites import ENDS
 from pydwfl.unwind.walker import Walker
-
-_ROW_FIELDS = "thread", "time", "has_time", "cpu", "period", "end", "first_frame", "end_frame"
 
 
 class ThreadContext(NamedTuple):
@@ -31,7 +31,7 @@ class Batch:
         loop: SampleLoop,
         walker: Walker,
         threads: list[ThreadContext],
-        frames: DistinctFrames[list[Frame]],
+        frames: DistinctFrames[Frame],
     ) -> None:
         self._frames = frames
         self.column = loop.row_column
@@ -42,13 +42,17 @@ class Batch:
 
     def samples(self) -> Iterator[Sample]:
         """Each has a list of its own, but equal frames are one object."""
-        numbers, frames_at = self._frames.numbers(self.native.walk), self._frames.made
-        threads, new = self.threads, tuple.__new__  # a third of the constructor's cost
-        columns = map(self.column, _ROW_FIELDS)
-        for thread, time, has_time, cpu, period, end, first, last in zip(*columns, strict=True):
-            comm, pid, tid, event, _, arch = threads[thread]
-            frames: list[Frame] = []
-            for number in numbers[first:last]:
-                frames += frames_at[number]
-            when, where = time if has_time else None, None if cpu < 0 else cpu
-            yield new(Sample, (comm, pid, tid, when, where, event, period, arch, ENDS[end], frames))
+        # Column by column, so that no line of Python runs for each sample.
+        column, threads = self.column, list(map(self.threads.__getitem__, self.column("thread")))
+        comms, pids, tids, events, _, arches = (
+            map(itemgetter(n), threads) for n in range(len(ThreadContext._fields))
+        )
+        times = [
+            time if known else None for time, known in zip(column("time"), column("has_time"), strict=True)
+        ]
+        cpus = [None if cpu < 0 else cpu for cpu in column("cpu")]
+        ends, stacks = map(ENDS.__getitem__, column("end")), self._frames.stacks(self.native)
+        rows = zip(
+            comms, pids, tids, times, cpus, events, column("period"), arches, ends, stacks, strict=True
+        )
+        return map(partial(tuple.__new__, Sample), rows)  # a third of the constructor's cost

@@ -26,14 +26,30 @@ static uint32_t intern_frame(pd_distinct_frames *distinct, pd_distinct_frame fra
     return (uint32_t)++distinct->count;
 }
 
-bool pd_distinct_frames_number(pd_distinct_frames *distinct, const pd_walk *walk, uint32_t *numbers)
+static uint32_t shared_callers(const pd_frames *frames, const pd_row *one, const pd_row *other)
 {
-    const pd_frames *frames = &walk->frames;
-    for (size_t i = 0; i < frames->count; i++) {
-        uint32_t number = intern_frame(distinct, (pd_distinct_frame){frames->pcs[i], frames->sites[i], frames->vias[i]});
-        if (!number)
-            return false;
-        numbers[i] = number - 1;
+    uint32_t i = one->end_frame, j = other->end_frame;
+    while (i > one->first_frame && j > other->first_frame && frames->pcs[i - 1] == frames->pcs[j - 1] &&
+           frames->sites[i - 1] == frames->sites[j - 1] && frames->vias[i - 1] == frames->vias[j - 1])
+        i--, j--;
+    return one->end_frame - i;
+}
+
+bool pd_distinct_frames_number(pd_distinct_frames *distinct, const pd_batcher *batcher, uint32_t *shared,
+                               uint32_t *added, uint32_t *numbers)
+{
+    const pd_frames *frames = &batcher->walk->frames;
+    for (uint32_t n = 0; n < batcher->row_count; n++) {
+        const pd_row *row = &batcher->rows[n];
+        shared[n] = n ? shared_callers(frames, row, row - 1) : 0;
+        added[n] = row->end_frame - row->first_frame - shared[n];
+        for (size_t i = row->end_frame - shared[n]; i-- > row->first_frame;) {
+            pd_distinct_frame frame = {frames->pcs[i], frames->sites[i], frames->vias[i]};
+            uint32_t number = intern_frame(distinct, frame);
+            if (!number)
+                return false;
+            *numbers++ = number - 1;
+        }
     }
     return true;
 }

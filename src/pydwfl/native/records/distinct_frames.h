@@ -1,6 +1,6 @@
-/* Numbers the distinct frames of many stacks, so that Python makes the objects for each only once. */
+/* Numbers the distinct frames of many samples, so that Python makes the objects for each only once. */
 #pragma once
-#include "unwind/walk.h"
+#include "records/batcher.h"
 
 typedef struct {
     uint64_t pc;
@@ -15,5 +15,8 @@ typedef struct {
 
 void pd_distinct_frames_clear(pd_distinct_frames *distinct);
 
-/* Finds or adds each of the walk's frames, and puts its position in `numbers`. False when out of memory. */
-bool pd_distinct_frames_number(pd_distinct_frames *distinct, const pd_walk *walk, uint32_t *numbers);
+/* Describes each row by how it differs from the one before. It has `shared[row]` of that one's outermost frames, and
+ * `added[row]` more, whose positions in `distinct` are the next of `numbers`, outermost first. False when out of
+ * memory. */
+bool pd_distinct_frames_number(pd_distinct_frames *distinct, const pd_batcher *batcher, uint32_t *shared,
+                               uint32_t *added, uint32_t *numbers);
