@@ -11,7 +11,7 @@ from pydwfl.native import ffi, lib
 if TYPE_CHECKING:
     from pydwfl.native._core import CData
 
-_PT_GNU_EH_FRAME = 0x6474E550
+PT_GNU_EH_FRAME = 0x6474E550
 _HEADER_START = b"\x01\x1b"  # version 1, then a 32-bit distance to .eh_frame
 
 
@@ -53,7 +53,7 @@ def defuse_debug_frame(elf: Elf) -> None:
 def _eh_frame_by_segments(elf: Elf) -> tuple[int, int, int]:
     """The offset, size and address of .eh_frame, in a file without a section table."""
     for segment in elf.segments:
-        if segment.type == _PT_GNU_EH_FRAME and elf.slice(segment.offset, 2) == _HEADER_START:
+        if segment.type == PT_GNU_EH_FRAME and elf.slice(segment.offset, 2) == _HEADER_START:
             distance = int.from_bytes(elf.slice(segment.offset + 4, 4), elf.byte_order, signed=True)
             start = segment.offset + 4 + distance
             if 0 <= start < len(elf.data):

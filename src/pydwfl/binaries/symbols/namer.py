@@ -67,26 +67,28 @@ class Namer:
         if binary in self._described:
             ids = list(map(self._described[binary].__getitem__, ids))
         source_keys = index.keys(addresses) if index else []
-        keys: Sequence[Hashable] = list(zip(ids, source_keys, strict=True)) if index else ids
-        if len(set(distances)) > 1:
+        keys: Sequence[Hashable] = ids
+        if starts := self._starts_of_nameless(binary, addresses, ids):  # a negated start is no symbol's id
+            keys = [id_ or -starts.get(address, 0) for id_, address in zip(ids, addresses, strict=True)]
+        if index:
+            keys = list(zip(keys, source_keys, strict=True))
+        if distances and distances.count(distances[0]) < len(distances):
             keys = list(zip(keys, distances, strict=True))
-        starts = self._starts_of_nameless(binary, addresses, ids)
-        if starts:
-            keys = list(zip(keys, map(starts.get, addresses), strict=True))
         examples = dict(zip(keys, count()))
 
         build_id, functions, symbols = binary.elf.build_id, self._functions, binary.symbols.by_id
-        shared, has_numbers = [], not self.by_function
+        shared, has_numbers, new = [], not self.by_function, tuple.__new__
         for n in examples.values():
-            function = name = offset = None
+            function = name = offset = start = None
             if symbol := symbols[ids[n]]:
-                name, start, _ = symbol
-                function, offset = functions[name], addresses[n] - start if has_numbers else None
-            file, line, inlined = index.source(source_keys[n]) if index else (None, None, ())
-            file_offset, address = (addresses[n] + distances[n], addresses[n]) if has_numbers else (0, None)
-            place, source = (module, build_id, file_offset, address), (file, line, inlined)
-            row = *place, function, name, offset, False, *source, starts.get(addresses[n])
-            shared.append(tuple.__new__(Location, row))  # a third of the constructor's cost
+                name = symbol.name
+                function, offset = functions[name], addresses[n] - symbol.start if has_numbers else None
+            else:
+                start = starts.get(addresses[n])
+            file, line, calls = index.source(source_keys[n]) if index else (None, None, ())
+            in_file, address = (addresses[n] + distances[n], addresses[n]) if has_numbers else (0, None)
+            row = module, build_id, in_file, address, function, name, offset, False, file, line, calls, start
+            shared.append(new(Location, row))  # a third of the constructor's cost
         positions = dict(zip(examples, count()))
         return SharedLocations(
             shared,

@@ -27,6 +27,15 @@ def stub_sections(elf: Elf) -> list[Section]:
     return [s for s in elf.sections if s.name in _STUB_SECTIONS and s.flags & SHF_EXECINSTR]
 
 
+def _entry_starting_with(key: bytes, table: bytes, entry_size: int) -> int:
+    """Its offset, or -1."""
+    sought = key.rstrip(b"\0") or key  # a search skips ahead by its last byte, and the table is full of zeros
+    position = table.find(sought)
+    while position >= 0 and (position % entry_size or not table.startswith(key, position)):
+        position = table.find(sought, position + 1)
+    return position
+
+
 class Plt:
     """Decodes only the stubs that are asked for: a large library has thousands."""
 
@@ -81,12 +90,10 @@ class Plt:
         size = self._elf.address_size
         key = (slot % (1 << 8 * size)).to_bytes(size, self._elf.byte_order)
         for entry, table in self._relocation_tables:
-            # The PLT's own table lists consecutive slots, and a search would crawl through its zeros.
+            # The PLT's own table lists consecutive slots, so it needs no search.
             position = (slot - int.from_bytes(table[:size], self._elf.byte_order)) // size * entry.size
             if position < 0 or table[position : position + size] != key:
-                position = table.find(key)
-            while position > 0 and position % entry.size:
-                position = table.find(key, position + 1)
+                position = _entry_starting_with(key, table, entry.size)
             if position >= 0:
                 return entry.unpack_from(table, position)[1:]
         return None

@@ -1,16 +1,16 @@
 """Where the functions without a symbol start, as their unwind tables tell."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import TypeAlias
+from itertools import compress
+from operator import not_
 
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.libdw import cfi_guard
-from pydwfl.libdw.cfi_functions import CfiFunctions
+from pydwfl.libdw.cfi_functions import Search, eh_frame_search, table_search
 
 _CPU_SEGMENTS = range(0x7000_0000, 0x8000_0000)
-_Search: TypeAlias = Callable[[list[int]], list[int]]
 
 
 class FunctionStarts:
@@ -18,31 +18,32 @@ class FunctionStarts:
 
     def __init__(self, binary: Binary) -> None:
         self._unread = _searches(binary)
-        self._searches: list[_Search] = []
+        self._searches: list[Search] = []
 
     def find(self, addresses: list[int]) -> dict[int, int]:
         """The start for each address that a table covers."""
         starts: dict[int, int] = {}
         for search in self._each_search():
-            starts.update(pair for pair in zip(addresses, search(addresses), strict=True) if pair[1])
-            if not (addresses := [address for address in addresses if address not in starts]):
+            found = search(addresses)
+            starts.update(compress(zip(addresses, found, strict=True), found))
+            if not (addresses := list(compress(addresses, map(not_, found)))):
                 break
         return starts
 
-    def _each_search(self) -> Iterator[_Search]:
+    def _each_search(self) -> Iterator[Search]:
         yield from self._searches
         for search in self._unread:
             self._searches.append(search)
             yield search
 
 
-def _searches(binary: Binary) -> Iterator[_Search]:
+def _searches(binary: Binary) -> Iterator[Search]:
     elf = binary.elf
-    yield CfiFunctions(cfi_guard.eh_frame(elf)).starts
+    yield eh_frame_search(elf)
     # A file that has its symbols has only stubs left to look for, which are not worth a debug file.
     holder = binary if elf.section(".symtab") else binary.debug_frame_holder
     if holder and holder.elf.has_section(".debug_frame") and holder.debug_frame:
-        yield from (CfiFunctions(table).starts for table in cfi_guard.debug_frames(holder.elf))
+        yield from map(table_search, cfi_guard.debug_frames(holder.elf))
     index = next((s for s in elf.segments if s.type in _CPU_SEGMENTS and s.file_size), None)
     if elf.arch and index:
         from pydwfl.arch.decoder import decoder_class

@@ -6,6 +6,7 @@
 
 /* A fault maps its neighbours too, up to a whole huge page. */
 enum { FAULT_REACH = 2 << 20 };
+enum { MOST_KEPT = 64 << 20 }; /* of records that wait for their turn, whose pages would be mapped again */
 
 bool pd_buffer_map(pd_buffer *buffer, int fd, uint64_t size)
 {
@@ -42,7 +43,12 @@ void pd_buffer_trim(pd_buffer *buffer)
         return;
     uint64_t start = buffer->read_start / FAULT_REACH * FAULT_REACH;
     uint64_t end = (buffer->read_end / FAULT_REACH + 1) * FAULT_REACH;
+    uint64_t waiting = buffer->last_taken / FAULT_REACH * FAULT_REACH;
+    if (buffer->users && start <= waiting && waiting < end && end - waiting <= MOST_KEPT) {
+        buffer->read_start = end = waiting;
+    } else {
+        buffer->read_start = buffer->size;
+        buffer->read_end = 0;
+    }
     madvise(buffer->data + start, (end < buffer->size ? end : buffer->size) - start, MADV_DONTNEED);
-    buffer->read_start = buffer->size;
-    buffer->read_end = 0;
 }

@@ -8,6 +8,7 @@ typedef struct {
     uint64_t size;
     uint64_t users;                /* it may be reused or unmapped only while this is zero */
     uint64_t read_start, read_end; /* bounds what was read since the last trim */
+    uint64_t last_taken;           /* where the record that was last taken starts */
 } pd_buffer;
 
 /* Maps a file for reading, or new writable memory if `fd` is -1. Keeps no descriptor. Sets errno. */
@@ -16,5 +17,6 @@ void pd_buffer_unmap(pd_buffer *buffer);
 
 void pd_buffer_note_read(pd_buffer *buffer, uint64_t start, uint64_t end);
 
-/* Takes the pages that were read out of resident memory. Only for a file, whose bytes come back on use. */
+/* Takes the pages that were read out of resident memory, but for those soon to be taken.
+ * Only for a file, whose bytes come back on use. */
 void pd_buffer_trim(pd_buffer *buffer);

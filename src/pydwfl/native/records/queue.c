@@ -103,6 +103,7 @@ static void drop_first_record(pd_records *records, uint32_t size)
     record_run run = records->runs[0];
     uint64_t position = (uint64_t)(run.data - run.buffer->data);
     pd_buffer_note_read(run.buffer, position, position + size);
+    run.buffer->last_taken = position;
     run.data += size;
     run.size -= size;
     run.sequence += size;
