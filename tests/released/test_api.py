@@ -109,6 +109,7 @@ def test_profiles_add_up_merge_and_pickle(tmp_path):
 def test_writing_profiles(tmp_path):
     profile = pydwfl.Profile()
     profile.add_stack(read(DEMO.perf_data, symfs=DEMO.sysroot)[0])
+    assert profile.events == ["cpu-clock:u"]  # the release lost a Sample's own event, and said "samples"
     for name, format in [("a.folded", "folded"), ("a.html", "flamegraph"), ("a.pb.gz", "pprof")]:
         pydwfl.write_profile(profile, tmp_path / name)
         by_suffix = (tmp_path / name).read_bytes()
