@@ -8,10 +8,12 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import pytest
 
+from pydwfl.binaries.files import download
 from pydwfl.binaries.files.finder import FileRequest, Finder
 
 from support import program, pydwfl, run
@@ -189,6 +191,29 @@ def test_the_time_limit_covers_silence_headers_and_body(monkeypatch, start):
         lookup = find(debuginfod=True)
         done.set()
     assert problems(lookup) == ["failed (the download took longer than DEBUGINFOD_MAXTIME)"]
+
+
+def test_the_time_limit_is_for_all_servers_together(monkeypatch):
+    monkeypatch.setenv("DEBUGINFOD_MAXTIME", "1")
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 60 * len(first_asked))  # it takes a minute
+    monkeypatch.setattr(download, "time", clock)
+    with mock_server(lambda: status(404)) as (first, first_asked), mock_server(bytes) as (second, asked):
+        monkeypatch.setenv("DEBUGINFOD_URLS", f"{first} {second}")
+        lookup = find(debuginfod=True)
+    assert (problems(lookup)[-1], asked) == ("not asked, as other servers used up DEBUGINFOD_MAXTIME", [])
+
+
+def test_a_silent_server_leaves_time_for_the_next(monkeypatch):
+    monkeypatch.setenv("DEBUGINFOD_MAXTIME", "10")
+    done = threading.Event()
+    with (
+        mock_server(lambda: bytes(not done.wait(60))) as (silent, _),
+        mock_server(lambda: ok(library())) as (good, _),
+    ):
+        monkeypatch.setenv("DEBUGINFOD_URLS", " ".join([silent, *(f"{good}/{n}" for n in range(9))]))
+        lookup = find(debuginfod=True)
+        done.set()
+    assert contents(lookup.binary) == library()
 
 
 def test_zero_is_no_limit(monkeypatch):

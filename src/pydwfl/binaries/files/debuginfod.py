@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from pydwfl.atomic import replacement
-from pydwfl.binaries.files.download import CUT_OFF, Downloader, Server, ServerDown
+from pydwfl.binaries.files.download import CUT_OFF, Downloader, Server, ServerDown, TimeLimit
 from pydwfl.elf.file import SHT_NOBITS, Elf, FileProblem, same_build_id
 
 Kind = Literal["executable", "debuginfo"]
@@ -35,10 +35,10 @@ class Debuginfod:
         with suppress(FileProblem):
             if not _is_cut_off(Elf.open(path)):  # other clients keep such downloads
                 yield path
-        misses = 0
-        for server in self._servers:
+        misses, deadline = 0, time.monotonic() + self._downloader.longest_time
+        for index, server in enumerate(self._servers):
             try:
-                self._download(server, build_id, kind, path)
+                self._download(server, build_id, kind, path, TimeLimit(deadline, len(self._servers) - index))
             except FileProblem as error:
                 if error.problem:
                     self._note(f"debuginfod at {server.url}: {error.problem}.")
@@ -69,7 +69,7 @@ class Debuginfod:
                 os.unlink(path)
             Path(path).touch(exist_ok=False)
 
-    def _download(self, server: Server, build_id: str, kind: Kind, path: str) -> None:
+    def _download(self, server: Server, build_id: str, kind: Kind, path: str, limit: TimeLimit) -> None:
         """Puts the file at `path` if it is whole and right, since other programs trust the cache."""
         if (down := self._down.get(server)) and time.monotonic() < down[0]:
             raise FileProblem(server.url, down[1].problem)
@@ -78,7 +78,7 @@ class Debuginfod:
             os.makedirs(self._cache, 0o700, exist_ok=True)
             with replacement(path, self._cache, 0o600) as (fd, partial):
                 with open(fd, "wb", closefd=False) as file:
-                    headers = self._downloader.download(server, f"buildid/{build_id}/{kind}", file)
+                    headers = self._downloader.download(server, f"buildid/{build_id}/{kind}", file, limit)
                 signature = headers.get("X-Debuginfod-Imasignature")
                 if problem := check_signature(partial, signature) or _flaw(Elf.open(partial), build_id):
                     raise FileProblem(server.url, problem)

@@ -2,13 +2,14 @@
 
 import os
 import re
+import time
 from base64 import b64encode
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from email.message import Message
 from http.client import HTTPException, IncompleteRead
 from threading import Thread
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from urllib.error import HTTPError, URLError
 from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
@@ -42,10 +43,18 @@ class Server:
             self.headers["Authorization"] = f"Basic {b64encode(pair).decode()}"
 
 
+class TimeLimit(NamedTuple):
+    """DEBUGINFOD_MAXTIME is for a file, however many servers are asked for it."""
+
+    deadline: float
+    servers_left: int
+    """With this one. elfutils asks them all at once, so a silent one must leave time for the others."""
+
+
 class Downloader:
     def __init__(self, note: Callable[[str], None]) -> None:
         self._timeout = _limit("DEBUGINFOD_TIMEOUT", 30, _LONGEST_WAIT)
-        self._longest_time = _limit("DEBUGINFOD_MAXTIME", 1800, _LONGEST_WAIT)
+        self.longest_time = _limit("DEBUGINFOD_MAXTIME", 1800, _LONGEST_WAIT)
         self._largest_size = _limit("DEBUGINFOD_MAXSIZE", 16 << 30, (1 << 63) - 1)
         self._headers = {"User-Agent": "pydwfl", "X-Debuginfod-Maxsize": str(self._largest_size)}
         if path := os.environ.get("DEBUGINFOD_HEADERS_FILE"):
@@ -54,13 +63,18 @@ class Downloader:
             except OSError as error:
                 note(f"DEBUGINFOD_HEADERS_FILE cannot be read ({path}: {error.strerror}).")
 
-    def download(self, server: Server, path: str, file: IO[bytes]) -> Message:
+    def download(self, server: Server, path: str, file: IO[bytes], limit: TimeLimit) -> Message:
         """Writes the body to `file` and returns the headers, or raises a FileProblem. Close `file` then."""
+        if (seconds := limit.deadline - time.monotonic()) <= 0:
+            raise FileProblem(server.url, "not asked, as other servers used up DEBUGINFOD_MAXTIME")
+        timeout = (
+            min(self._timeout, seconds / limit.servers_left) if limit.servers_left > 1 else self._timeout
+        )
         answer = Future[Message]()
 
         def transfer() -> None:
             try:
-                answer.set_result(self._transfer(server, path, file))
+                answer.set_result(self._transfer(server, path, file, timeout))
             except Exception as error:
                 answer.set_exception(error)
 
@@ -70,12 +84,12 @@ class Downloader:
             Thread(target=transfer, daemon=True).start()
         except RuntimeError as error:  # at a limit on memory or on threads
             raise FileProblem(server.url, f"not asked ({error})") from None
-        if not wait([answer], self._longest_time).done:
+        if not wait([answer], seconds).done:
             raise ServerDown(server.url, "failed (the download took longer than DEBUGINFOD_MAXTIME)")
         return answer.result()
 
-    def _transfer(self, server: Server, path: str, file: IO[bytes]) -> Message:
-        with _or_problem(server, lambda: self._open(server, path)) as response:
+    def _transfer(self, server: Server, path: str, file: IO[bytes], timeout: float) -> Message:
+        with _or_problem(server, lambda: self._open(server, path, timeout)) as response:
             headers: Message = response.headers
             if response.status not in (200, None):  # a file:// server has none
                 raise FileProblem(server.url, f"HTTP status {response.status}")
@@ -89,9 +103,9 @@ class Downloader:
             raise FileProblem(server.url, CUT_OFF)
         return headers
 
-    def _open(self, server: Server, path: str) -> Any:
+    def _open(self, server: Server, path: str, timeout: float) -> Any:
         request = Request(f"{server.url}/{path}", headers=server.headers | self._headers)
-        return build_opener(_Redirects).open(request, timeout=self._timeout)
+        return build_opener(_Redirects).open(request, timeout=timeout)
 
 
 class _Redirects(HTTPRedirectHandler):
