@@ -201,3 +201,12 @@ def test_other_bus_errors_are_not_hidden(tmp_path, flags):
     done = subprocess.run([sys.executable, *flags, "-c", script, path], capture_output=True, text=True)
     assert done.returncode == -signal.SIGBUS
     assert ("Bus error" in done.stderr) == bool(flags)
+
+
+def test_truncation_is_survived_after_faulthandler_has_taken_our_handler_with_it(tmp_path):
+    script = (
+        "import faulthandler, os, sys; from pydwfl.elf.file import Elf;"
+        "faulthandler.enable(); Elf.open(sys.executable); faulthandler.disable();"
+        "elf = Elf.open(sys.argv[1]); os.truncate(sys.argv[1], 0); print(elf.data[:4], elf.was_overwritten)"
+    )
+    assert run(sys.executable, "-c", script, put(tmp_path / "app", build("ran"))) == f"{bytes(4)} True\n"

@@ -40,6 +40,19 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
     }
 }
 
+/* An earlier handler removes ours with its own, as faulthandler.disable() does, so this is done for each file. A later
+ * handler is left in place: it may pass the signal to ours, which would then pass it back for ever. */
+static void install_handler(void)
+{
+    struct sigaction current, ours = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    sigaction(SIGBUS, NULL, &current);
+    if (current.sa_sigaction == on_bus_error || (page_size && current.sa_handler != SIG_DFL))
+        return;
+    earlier = current;
+    page_size = sysconf(_SC_PAGESIZE);
+    sigaction(SIGBUS, &ours, NULL);
+}
+
 pd_guard *pd_guard_new(void)
 {
     pd_guard *guard = calloc(1, sizeof *guard);
@@ -47,16 +60,12 @@ pd_guard *pd_guard_new(void)
         return NULL;
     while (!__atomic_compare_exchange_n(&guards, &guard->next, guard, true, __ATOMIC_RELEASE, __ATOMIC_RELAXED))
         continue;
-    if (!guard->next) { /* the first */
-        page_size = sysconf(_SC_PAGESIZE);
-        struct sigaction action = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO | SA_ONSTACK};
-        sigaction(SIGBUS, &action, &earlier);
-    }
     return guard;
 }
 
 void pd_guard_begin(pd_guard *guard, const void *start, uintptr_t size)
 {
+    install_handler();
     guard->start = (uintptr_t)start;
     guard->was_cut = false;
     __atomic_store_n(&guard->size, size, __ATOMIC_RELEASE);
