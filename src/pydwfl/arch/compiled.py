@@ -33,6 +33,8 @@ class CompiledArch(Cpu):
         cpu.handler_registers = self.mask(arch.handler_registers)
         cpu.handler_hint = arch.handler_hint
         cpu.doubted_frame_size = arch.doubted_frame_size
+        cpu.return_thunk_end = list(arch.return_thunk_end)
+        cpu.return_thunk_end_size = len(arch.return_thunk_end)
         cpu.signs_return_addresses = arch.signs_return_addresses
         cpu.saves_below_sp = arch.saves_below_sp
         cpu.has_back_chain = arch.has_back_chain

@@ -97,6 +97,8 @@ class Arch(NamedTuple):
     """If those are callee-saved anyway: a register, tracked or not, that few but the installer save."""
     doubted_frame_size: int = 0
     """A frame up to this size may belong to assembly code whose CFI miscounts its pushes."""
+    return_thunk_end: bytes = b""
+    """The last pop and the one-byte return of a return thunk. GCC's CFI ignores that pop."""
     stack_adjustments: tuple[StackAdjustment, ...] = ()
     """Instructions that CFI may not describe: GCC and LLVM merge several into one row, or omit epilogues."""
 

@@ -1,6 +1,7 @@
 """Code whose CFI is known to be wrong, unwound at each of its instructions."""
 
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -108,6 +109,24 @@ def test_the_target_of_a_retpoline_is_not_its_caller(tmp_path, name, compiler, f
     whole, cut = (["dispatch", "main"], "complete"), ([], "no-unwind-info")
     # A thunk runs a call, a store and a return. Only CFI tells that the call's word is no return address.
     assert found == ([whole, cut, cut] if compiler == "clang" else [whole] * 3)
+
+
+@pytest.mark.parametrize("name", ["i386", "x86_64"])
+@pytest.mark.parametrize("kind", ["thunk", "thunk-inline"])
+def test_the_ret_of_a_return_thunk_skips_no_caller(tmp_path, name, kind):
+    machine = MACHINES[name]
+    flags = f"-Os -Wl,-z,now -fcf-protection=none -mfunction-return={kind}".split()
+    stepped = list(steps(machine, machine.build(tmp_path / "program", *flags, source="retpoline.c")))
+    pop_and_ret = b"\x8d\x64\x24%c\xc3" % (4 if name == "i386" else 8)
+    checked = 0
+    with pydwfl.Unwinder() as unwinder:
+        for step, after in pairwise(stepped):
+            if step.code[: CODE_REACH + 1].endswith(pop_and_ret):
+                # The stepper takes the thunk's own call for a real one, so the next step is the measure.
+                stack, returned = (unwinder.unwind(s.space, s.registers, s.stack) for s in (step, after))
+                assert (stack.pcs[1:], stack.end) == (returned.pcs, "complete")
+                checked += 1
+    assert checked >= 3  # target, dispatch and main
 
 
 def test_a_nameless_function_just_past_a_trampoline_is_no_trampoline(tmp_path):

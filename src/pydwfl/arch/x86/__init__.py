@@ -103,6 +103,7 @@ X86_64 = Arch(
     red_zone=128,
     python_trampolines=(*_PYTHON_TRAMPOLINES, *(_ENDBR64 + code for code in _PYTHON_TRAMPOLINES)),
     handler_registers=frozenset({0, 1}),
+    return_thunk_end=bytes.fromhex("488d642408 c3"),  # lea 8(%rsp), %rsp; ret
     precise_events_lag=True,
     vendors_of_unknown_lag=_VENDORS_WITH_IBS,
     perf_names=_PERF_NAMES,

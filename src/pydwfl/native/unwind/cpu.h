@@ -25,6 +25,7 @@ typedef struct {
     uint64_t address_mask, pc_mask;
     uint32_t cfa_above_sp, red_zone, doubted_frame_size;
     bool signs_return_addresses, saves_below_sp, has_back_chain, zero_return_is_outermost, leaf_looks_outermost;
+    uint8_t return_thunk_end[8], return_thunk_end_size;
     uint8_t adjustment_count;
     pd_stack_adjustment adjustments[16];
 } pd_cpu;

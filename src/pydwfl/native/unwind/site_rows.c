@@ -38,6 +38,14 @@ static bool may_be_hand_written(const pd_rule *rule)
            rule->cfa.offset <= cpu->doubted_frame_size;
 }
 
+static bool ends_return_thunk(const pd_module *module, uint64_t address, const pd_rule *rule)
+{
+    const pd_range *code = &module->code_range;
+    uint8_t size = rule->cpu->return_thunk_end_size;
+    return size && code->start + size <= address + 1 && address < code->end && !is_frameless(rule) &&
+           memcmp(module->code + (address + 1 - size - code->start), rule->cpu->return_thunk_end, size) == 0;
+}
+
 /* The dynamic linker's resolver describes what the PLT pushed one instruction late, after its landing pad.
  * At the landing pad, this takes the next row instead. */
 static void skip_landing_pad(Dwarf_CFI *cfi, pd_rule *rule, const pd_range *row)
@@ -155,7 +163,7 @@ pd_cfi_row pd_sites_fetch_row(pd_sites *sites, const pd_module *module, const pd
         is_doubtful |= address == module->entry; /* the CFI may call it outermost only after a landing pad */
         skip_landing_pad(cfi, &rule, &row);
         found.missed_pop = missed_pop(module, cfi, address, &rule, &row);
-        found.may_be_contradicted |= has_freed_its_return_address(&rule);
+        found.may_be_contradicted |= has_freed_its_return_address(&rule) || ends_return_thunk(module, address, &rule);
         is_doubtful |= found.missed_pop != 0;
     } else if (cpu->lr != PD_NO_SLOT && rule.return_address.slot != cpu->lr) {
         /* libdw reports a return address in any other register as undefined. */
