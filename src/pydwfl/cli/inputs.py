@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from pydwfl.cli.console import progress, reading_progress, say, warn
 from pydwfl.cli.signals import read_pipes_to_the_end
 from pydwfl.errors import Error, InputError, UsageError, checked_integer
-from pydwfl.fleet import MOST_JOBS, profile_files
-from pydwfl.fleet.profiler import FileProfiler, FileResult
+from pydwfl.fleet import MOST_JOBS, process_count, profile_files
+from pydwfl.fleet.profiler import FileProfiler, FileResult, add_up
 from pydwfl.perf.recording import Recording
 from pydwfl.perf.summary import Summary
 from pydwfl.profile import Profile
@@ -32,9 +32,15 @@ def add_base_flag(parser: argparse.ArgumentParser, purpose: str) -> None:
 
 
 def add_worker_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("merging many files").add_mutually_exclusive_group().add_argument
-    add("-j", "--jobs", metavar="N", type=int, help="read them in N processes; 0 is one for each CPU")
-    add("--scheduler", metavar="ADDRESS", help="read them on a Dask cluster")
+    add = parser.add_argument_group("adding up in parallel").add_mutually_exclusive_group().add_argument
+    add(
+        "-j",
+        "--jobs",
+        metavar="N",
+        type=int,
+        help="N processes, even for one file; 0 is one per CPU",
+    )
+    add("--scheduler", metavar="ADDRESS", help="read the files on a Dask cluster")
 
 
 class Inputs:
@@ -67,7 +73,7 @@ class Inputs:
         """Adds all the files up, on the workers that the flags ask for."""
         if len(self.files) == 1 and not self.scheduler:  # progress can then be shown in bytes
             profiles: list[Profile] = []
-            summaries = self.read_each(lambda each: profiles.append(each.profile()), keywords, shows_progress)
+            summaries = self.read_each(self._adding_to(profiles), keywords, shows_progress)
             return profiles[0], summaries
         with ExitStack() as resources:
             executor = resources.enter_context(_cluster(self.scheduler)) if self.scheduler else None
@@ -93,9 +99,7 @@ class Inputs:
         if keywords["pid"] or keywords["tid"]:  # its ids are others, so its threads are chosen by name
             names = {context.comm for context in profile.contexts if context.comm}
             keywords = keywords | {"pid": None, "tid": None, "comm": sorted(names) or None}
-        result = _read(
-            FileProfiler(keywords), self.base, lambda each: profiles.append(each.profile()), shows_progress
-        )
+        result = _read(FileProfiler(keywords), self.base, self._adding_to(profiles), shows_progress)
         if result.summary is None:
             raise InputError(result.error)
         events = profiles[0].events
@@ -106,6 +110,9 @@ class Inputs:
                 + "; record both with the same -e, and select what both have"
             )
         return Base(self.base, profiles[0]), [result.summary]
+
+    def _adding_to(self, profiles: list[Profile]) -> Callable[[Recording], None]:
+        return lambda recording: profiles.append(add_up(recording, process_count(self.jobs)))
 
     def _report_failure(self, result: FileResult) -> None:
         if result.error and len(self.files) > 1:

@@ -52,6 +52,10 @@ def profile_files(
     return merged
 
 
+def process_count(jobs: int) -> int:
+    return min(jobs or len(os.sched_getaffinity(0)), MOST_JOBS)
+
+
 def _parts(
     paths: Sequence[str], options: Mapping[str, Any], executor: "Executor | None", jobs: int
 ) -> Generator[MergedFiles, None, None]:
@@ -62,10 +66,10 @@ def _parts(
         from pydwfl.fleet.submitted import submitted_parts
 
         return submitted_parts(paths, options, executor)
-    profiler = FileProfiler(options)
-    jobs = min(jobs or len(os.sched_getaffinity(0)), len(paths), MOST_JOBS)
-    if jobs > 1:
+    jobs = process_count(jobs)
+    if jobs > 1 and len(paths) > 1:
         from pydwfl.fleet.forked import forked_parts
 
-        return forked_parts(paths, profiler, jobs)
+        return forked_parts(paths, FileProfiler(options), min(jobs, len(paths)))
+    profiler = FileProfiler(options, jobs)
     return (profiler.profile(path) for path in paths)

@@ -1,4 +1,4 @@
-"""Local workers. They are forked, so they start at once, with everything imported.
+"""Hands batches of files to local workers.
 
 A process pool would not do: when one of its workers dies it drops all its work, and cannot tell which
 file was to blame.
@@ -6,21 +6,17 @@ file was to blame.
 
 import mmap
 import os
-import pickle
 import select
-import signal
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from itertools import accumulate, groupby
-from typing import BinaryIO, NoReturn
 
-from pydwfl.errors import Error
 from pydwfl.fleet.profiler import FileProfiler, MergedFiles
+from pydwfl.fleet.worker import Worker
 
 # A worker merges a batch of files before it answers, since an answer costs about as much as a merge.
 _FILES_PER_BATCH = 8
 _BATCHES_AHEAD = 4  # for each worker; bounds the answers that wait in memory for an earlier one
-_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 def forked_parts(
@@ -61,7 +57,7 @@ class _Pool:
     def __init__(self, paths: Sequence[str], profiler: FileProfiler, jobs: int) -> None:
         self._paths, self._profiler, self._jobs = paths, profiler, jobs
         self._waiting = batches(list(map(_size, paths)), jobs)
-        self._workers: list[_Worker] = []
+        self._workers: list[_BatchWorker] = []
         self._parts: dict[int, MergedFiles] = {}
 
     def part_from(self, position: int) -> MergedFiles:
@@ -90,29 +86,19 @@ class _Pool:
                 return
             (worker or self._fork()).begin(self._waiting.pop(0))
 
-    def _fork(self) -> "_Worker":
-        # Signals wait until the child has set its own handlers, and the parent has listed the child to stop.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-        try:
-            self._workers.append(_Worker(self._paths, self._profiler, self._workers))
-        except OSError as error:
-            raise Error(f"cannot start a worker: {error.strerror}; use fewer --jobs") from None
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        return self._workers[-1]
+    def _fork(self) -> "_BatchWorker":
+        worker = _BatchWorker(self._paths, self._profiler)
+        worker.start(self._workers)
+        return worker
 
-    def _collect(self, worker: "_Worker") -> None:
+    def _collect(self, worker: "_BatchWorker") -> None:
         batch, worker.batch = worker.batch, range(0)
-        try:
-            answer = pickle.load(worker.answers)
-        except (EOFError, pickle.UnpicklingError):
+        if part := worker.receive():
+            self._parts[batch.start] = part
+        else:
             self._recover(worker, batch)
-            return
-        if isinstance(answer, Error):
-            raise answer
-        self._parts[batch.start] = answer
 
-    def _recover(self, worker: "_Worker", batch: range) -> None:
+    def _recover(self, worker: "_BatchWorker", batch: range) -> None:
         """Gives up the file that a dead worker was reading, and has the rest of its batch read again."""
         self._workers.remove(worker)
         cause_of_death = worker.stop()
@@ -123,69 +109,21 @@ class _Pool:
         self._waiting.sort(key=lambda waiting: waiting.start)
 
 
-class _Worker:
-    """A child process that is sent batches, and answers each with a part or an error."""
-
-    def __init__(self, paths: Sequence[str], profiler: FileProfiler, others: Sequence["_Worker"]) -> None:
+class _BatchWorker(Worker[range, MergedFiles]):
+    def __init__(self, paths: Sequence[str], profiler: FileProfiler) -> None:
+        self._paths, self._profiler = paths, profiler
         self.batch = range(0)
         self.reading = memoryview(mmap.mmap(-1, 8)).cast("q")
         """The index of the file that the child is reading, in shared memory that outlives it."""
-        their_orders, self._orders = _pipe()
-        self.answers, their_answers = _pipe()
-        with their_orders, their_answers:
-            self._pid = os.fork()
-            if self._pid == 0:
-                for worker in (self, *others):  # so that each child notices if the parent dies
-                    worker._close_pipes()
-                self._serve(paths, profiler, their_orders, their_answers)
 
     def begin(self, batch: range) -> None:
         self.batch = batch
         self.reading[0] = batch.start
-        with suppress(BrokenPipeError):  # its death shows as the end of its answers
-            os.write(self._orders.fileno(), pickle.dumps(batch))
+        self.send(batch)
 
-    def stop(self) -> str:
-        """Ends the process if it still runs, and tells how it ended."""
-        self._close_pipes()
-        try:
-            os.kill(self._pid, signal.SIGKILL)
-            code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-        except (ProcessLookupError, ChildProcessError):  # the program ignores SIGCHLD, or reaped it
-            return "died"
-        if code >= 0:
-            return f"exited with status {code}"
-        return f"died of signal {-code} ({signal.strsignal(-code)})"
-
-    def _close_pipes(self) -> None:
-        self._orders.close()
-        self.answers.close()
-
-    def _serve(
-        self, paths: Sequence[str], profiler: FileProfiler, orders: BinaryIO, answers: BinaryIO
-    ) -> NoReturn:
-        try:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which stops us
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-            while True:
-                answer = self._answer(paths, profiler, pickle.load(orders))
-                answers.write(pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))
-                answers.flush()
-        finally:
-            os._exit(1)  # returning would run the parent's code, which writes or removes the output
-
-    def _answer(self, paths: Sequence[str], profiler: FileProfiler, batch: range) -> MergedFiles | Error:
+    def work(self, order: range) -> MergedFiles:
         merged = MergedFiles()
-        try:
-            for index in batch:
-                self.reading[0] = index
-                merged.merge(profiler.profile(paths[index]))
-        except Error as error:
-            return error
+        for index in order:
+            self.reading[0] = index
+            merged.merge(self._profiler.profile(self._paths[index]))
         return merged
-
-
-def _pipe() -> tuple[BinaryIO, BinaryIO]:
-    read_end, write_end = os.pipe()
-    return os.fdopen(read_end, "rb"), os.fdopen(write_end, "wb")

@@ -41,11 +41,19 @@ class MergedFiles:
         self.files += later.files
 
 
-class FileProfiler:
-    """For one thread at a time. `options` are the keywords of `Opener`."""
+def add_up(recording: Recording, jobs: int) -> Profile:
+    if jobs == 1:
+        return recording.profile()
+    from pydwfl.fleet.shares import profile_in_shares
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = options
+    return profile_in_shares(recording, jobs)
+
+
+class FileProfiler:
+    """For one thread at a time. `options` are the keywords of `Opener`. `jobs` processes share each file."""
+
+    def __init__(self, options: Mapping[str, Any], jobs: int = 1) -> None:
+        self._options, self._jobs = options, jobs
         self._reset()
 
     def read(self, path: str, consume: Callable[[Recording], None]) -> FileResult:
@@ -63,7 +71,7 @@ class FileProfiler:
         """A failure is returned as the file's result. A UsageError would hit every file, so it raises."""
         profiles: list[Profile] = []
         try:
-            result = self.read(path, lambda recording: profiles.append(recording.profile()))
+            result = self.read(path, lambda recording: profiles.append(add_up(recording, self._jobs)))
         except UsageError:
             raise
         except Exception as error:

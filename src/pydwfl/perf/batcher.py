@@ -42,6 +42,17 @@ class Batcher:
         self.threads = ThreadContexts(stream, self.system.tasks, walker, selection, self.loop)
         self._frames = DistinctFrames(walker.sites.frames_at)
         self.on_progress: Callable[[int], None] | None = None
+        self._share: tuple[float, float] | None = None
+
+    @property
+    def can_share(self) -> bool:
+        """Stitching needs all the samples of a thread."""
+        return self._stream.survives_fork and not self.loop.native.stitching.is_on
+
+    def take_share(self, start: float, stop: float) -> None:
+        """Adds up only the samples between these fractions of the records, and then ends."""
+        self._share = start, stop
+        self.loop.native.is_others_share = start > 0
 
     def stop_at_every_record(self) -> None:
         """From now on each batch has one sample, and None is yielded for each other record."""
@@ -116,6 +127,11 @@ class Batcher:
                     loop.contexts.clear()
                 if not self._stream.advance() and not loop.end_input():
                     break
+                if self._share:
+                    taken, (start, stop) = self._stream.fraction_taken, self._share
+                    native.is_others_share &= taken < start
+                    if taken >= stop:
+                        break
         if loop.finish_batch():
             yield from take_batch()
         self.walker.drop_overwritten()

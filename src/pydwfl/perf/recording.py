@@ -16,10 +16,11 @@ from pydwfl.native.records.batcher import thread_and_end
 from pydwfl.native.totals import Totals
 from pydwfl.perf.batch import Batch
 from pydwfl.perf.batcher import Batcher
+from pydwfl.perf.findings import FileUse, Findings
 from pydwfl.perf.format.stream import RecordStream
 from pydwfl.perf.host import HostFiles
 from pydwfl.perf.selection import Ids, Names, Selection, Times
-from pydwfl.perf.summary import FileUse, Summary, summarise, unreached_files
+from pydwfl.perf.summary import Summary, summarise, unreached_files
 from pydwfl.profile import Context, Profile
 from pydwfl.unwind.options import UnwinderOptions
 from pydwfl.unwind.walker import DEFAULT_MAX_STACK, Walker
@@ -54,6 +55,7 @@ class Recording:
         self.batcher = Batcher(stream, walker, kernel, host, selection, stitch)
         self._batches = self.batcher.batches()
         self._pending: Iterator[Sample] = iter(())
+        self._earlier: list[Findings] = []
         self._lock = Lock(self)
         self._is_closed = self._was_interrupted = False
 
@@ -96,13 +98,20 @@ class Recording:
             else:
                 locations = map(sites.locations.__getitem__, range(len(sites.positions)))
                 profile.add_totals(totals, contexts, locations, timeline=timeline)
-            for context in profile.contexts:
-                main_thread = (
-                    None if context.pid is None else self.batcher.threads.main_threads.get(context.pid)
-                )
-                if main_thread and main_thread.name:
-                    profile.process_names[context] = main_thread.name
+            self._name_processes(profile)
         return profile
+
+    def add_earlier_shares(self, merged: Profile, findings: Iterable[Findings]) -> None:
+        """For --jobs, once this process has read the last share: completes `summary`, and `merged`."""
+        self._earlier += findings
+        self._name_processes(merged)
+
+    def _name_processes(self, profile: Profile) -> None:
+        profile.process_names.clear()
+        for context in profile.contexts:
+            main_thread = None if context.pid is None else self.batcher.threads.main_threads.get(context.pid)
+            if main_thread and main_thread.name:
+                profile.process_names[context] = main_thread.name
 
     def _contexts(self, totals: Totals) -> dict[int, Context]:
         contexts = {}
@@ -116,7 +125,7 @@ class Recording:
     def summary(self) -> Summary:
         """Why the stacks read so far ended, and what would make them whole."""
         with self._lock:
-            return summarise(self.stream, self.batcher, self._selection)
+            return summarise(self.stream, self.batcher, self._selection, self._earlier)
 
     @property
     def on_progress(self) -> Callable[[int], None] | None:

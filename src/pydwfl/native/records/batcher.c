@@ -118,7 +118,7 @@ static int select_sample(pd_batcher *batcher)
     if (batcher->times.count && !pd_ranges_hold(&batcher->times, sample->time))
         return GO_ON;
     /* The next samples are likely to be of the same size. */
-    prefetch(record->data, record->size, SAMPLE_BYTES_SOON_READ);
+    prefetch(record->data, record->size, batcher->is_others_share ? 2 * CACHE_LINE : SAMPLE_BYTES_SOON_READ);
     prefetch(record->data, 2 * record->size - CACHE_LINE, 2 * CACHE_LINE);
     return accept_sample(batcher, record->event);
 }
@@ -249,8 +249,9 @@ static int begin_sample(pd_batcher *batcher)
     batcher->thread = pd_contexts_intern(batcher->contexts, sample->pid, sample->tid, batcher->event, sample->abi);
     if (!batcher->thread || !batcher->thread->is_filled)
         return batcher->thread ? PD_FILL_THREAD_CONTEXT : PD_NO_MEMORY;
-    batcher->phase = batcher->thread->is_selected ? WALK : NEXT_RECORD;
-    if (!batcher->thread->is_selected)
+    bool is_wanted = batcher->thread->is_selected && !(batcher->is_others_share && survey_passes_over(batcher));
+    batcher->phase = is_wanted ? WALK : NEXT_RECORD;
+    if (!is_wanted)
         return GO_ON;
     batcher->rows[batcher->row_count] = (pd_row){
         .time = sample->time,
@@ -278,6 +279,15 @@ void pd_batcher_clear(pd_batcher *batcher)
     pd_links_clear(&batcher->stitching.trial_links);
 }
 
+/* The first sample of all is surveyed, so the timelines of all shares start together. */
+static int leave_out(pd_batcher *batcher, const pd_row *row)
+{
+    if (batcher->timeline && row->has_time && batcher->timeline->start == UINT64_MAX)
+        batcher->timeline->start = row->time;
+    batcher->walk->frames.count = row->first_frame;
+    return GO_ON;
+}
+
 static int finish_sample(pd_batcher *batcher)
 {
     pd_walk *walk = batcher->walk;
@@ -286,15 +296,17 @@ static int finish_sample(pd_batcher *batcher)
         return request;
     if (batcher->thread->links && !stitch_from_earlier(batcher))
         return PD_NO_MEMORY;
-    batcher->samples_by_end[walk->end]++;
-    if (walk->module && walk->module->end == walk->end)
-        walk->module->stacks_cut++;
     batcher->phase = NEXT_RECORD;
     pd_row *row = &batcher->rows[batcher->row_count];
     row->end_frame = (uint32_t)walk->frames.count;
     row->end = walk->end;
     if (!survey_sample(batcher, row))
         return PD_NO_MEMORY;
+    if (batcher->is_others_share)
+        return leave_out(batcher, row);
+    batcher->samples_by_end[walk->end]++;
+    if (walk->module && walk->module->end == walk->end)
+        walk->module->stacks_cut++;
     if (batcher->copy && !pd_copy_record(batcher->copy, batcher->records, &batcher->record,
                                          &(pd_unwound){walk, row->first_frame, batcher->first_user_frame}))
         return PD_NO_MEMORY;

@@ -73,6 +73,7 @@ typedef struct {
     pd_stitching stitching;
     bool big_endian;
     bool every_record; /* stop after each sample, and at each other record */
+    bool is_others_share; /* another process adds up these samples, so they are only surveyed */
     pd_ranges times, cpus;
     pd_off_cpu *off_cpu; /* null unless the time spent switched out is wanted */
     bool input_has_ended;

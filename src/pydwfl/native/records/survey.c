@@ -41,10 +41,23 @@ static void count_truncated(pd_batcher *batcher, uint64_t highest, uint64_t weig
         truncations->by_need[part < PD_NEEDS ? part : PD_NEEDS - 1] += weight;
 }
 
+static bool is_surveyed(uint64_t ordinal)
+{
+    return ordinal <= ALL_COUNTED || ordinal % THEN_ONE_IN == 0;
+}
+
+bool survey_passes_over(pd_batcher *batcher)
+{
+    if (is_surveyed(batcher->sample_count + 1))
+        return false;
+    batcher->sample_count++;
+    return true;
+}
+
 bool survey_sample(pd_batcher *batcher, const pd_row *row)
 {
     uint64_t weight = ++batcher->sample_count <= ALL_COUNTED ? 1 : THEN_ONE_IN;
-    if (weight > 1 && batcher->sample_count % THEN_ONE_IN)
+    if (!is_surveyed(batcher->sample_count))
         return true;
     const pd_walk *walk = batcher->walk;
     uint64_t highest = row->end == PD_TRUNCATED ? walk->frames.sps[row->end_frame - 1] : 0;

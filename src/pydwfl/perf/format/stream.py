@@ -52,7 +52,7 @@ class RecordStream:
         self._damage = Damage()
         self._scanner: Scanner | None = None
         self._earlier_files_size = 0
-        self._untrimmed_bytes = 0
+        self._allowance = self._taken_bytes = self._untrimmed_bytes = 0
         try:
             with self._input_errors():
                 self._open(source)
@@ -64,8 +64,10 @@ class RecordStream:
         """Makes more records ready, and invalidates those already taken. False when none are left."""
         if self._is_closed:
             raise UsageError(f"{self.name} is closed")
-        self._untrimmed_bytes += _STEP_BYTES - self.queue.progress.allowance
-        self.queue.progress.allowance = _STEP_BYTES
+        taken = self._allowance - self.queue.progress.allowance
+        self._taken_bytes += taken
+        self._untrimmed_bytes += taken
+        self._allowance = self.queue.progress.allowance = _STEP_BYTES
         self._trim_if_due()
         try:
             with self._input_errors():
@@ -109,6 +111,17 @@ class RecordStream:
         if self._scanner is None:
             return self.size or 0
         return self._earlier_files_size + self._scanner.offset
+
+    @property
+    def fraction_taken(self) -> float:
+        """About how much of the input's records were taken before the last `advance`. Equal in every run."""
+        scanned = self.position / (self.size or 1)
+        return scanned * self._taken_bytes / (self.queue.progress.scanned_bytes or 1)
+
+    @property
+    def survives_fork(self) -> bool:
+        """Whether two processes could each read on from here. They would share a pipe, or a spool on disk."""
+        return self._is_mapped and self._results.unpacked_bytes < _STEP_BYTES
 
     @property
     def damage(self) -> list[str]:
