@@ -61,13 +61,30 @@ def test_folded(name, race, report, scratch):
     # The kernel's symbols must then come from /proc/kallsyms, which is slow to read.
     others["pydwfl, no build-id cache"] = replace(folded(recording), home=scratch)
     ours, perf, *samply, _, _ = race(f"{name}, folded", {OURS: folded(recording)} | others)
+    # perf takes little time over clang++'s few, large samples, so only the other two have this goal.
+    against_perf = Goal(f"{name}, folded: times as fast as perf", perf.cpu / ours.cpu, at_least=7)
     report.require(
-        Goal(f"{name}, folded: times as fast as perf", perf.cpu / ours.cpu, at_least=7),
+        *([] if name == "clang++" else [against_perf]),
         Goal(f"{name}, folded: peak memory over perf's", ours.peak_bytes / perf.peak_bytes, at_most=1),
-        *(Goal(f"{name}, folded: times as fast as samply", s.cpu / ours.cpu, at_least=1.5) for s in samply),
+        *(Goal(f"{name}, folded: times as fast as samply", s.cpu / ours.cpu, at_least=2) for s in samply),
     )
     if not samply:
         pytest.skip("the goals against perf are met; the one against samply needs samply")
+
+
+def test_folded_with_many_samples(race, report, scratch):
+    recording, job = scratch / "repeated.data", f"CPython, folded, {settings.SCALE} times the samples"
+    PerfFile(workloads.cpython()).write_repeated(recording, settings.SCALE)
+    others = (
+        perf_script(recording, "--no-inline") | samply_import(recording, scratch) | reading_alone(recording)
+    )
+    ours, perf, *samply, _ = race(job, {OURS: folded(recording)} | others)
+    report.require(
+        Goal(f"{job}: times as fast as perf", perf.cpu / ours.cpu, at_least=20),
+        *(Goal(f"{job}: times as fast as samply", s.cpu / ours.cpu, at_least=5) for s in samply),
+    )
+    if not samply:
+        pytest.skip("the goal against perf is met; the one against samply needs samply")
 
 
 @pytest.mark.parametrize("name", MAIN_WORKLOADS)

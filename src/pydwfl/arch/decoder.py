@@ -215,8 +215,10 @@ class Decoder(ABC):
 
     def possible_calls(self, area: range) -> Iterator[int]:
         """The addresses at which `direct_call` matches."""
-        for match in re.finditer(b"(?s)(?=%b)" % self.direct_call, self.image.read(area.start, len(area))):
-            if (address := area.start + match.start()) % self.alignment == 0:
+        search, code = re.compile(self.direct_call, re.DOTALL).search, self.image.read(area.start, len(area))
+        offset = -1
+        while match := search(code, offset + 1):  # matches may overlap
+            if (address := area.start + (offset := match.start())) % self.alignment == 0:
                 yield address
 
     def call_candidate(self, address: int) -> Instruction:

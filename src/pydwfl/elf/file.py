@@ -293,7 +293,11 @@ class Elf:
         """The notes in an area of the file."""
         return parse_notes(self.slice(offset, size), self.layout("III"), alignment)
 
-    @property
+    @cached_property
+    def code_segments(self) -> list[Segment]:
+        return [segment for segment in self.loads if segment.flags & PF_X]
+
+    @cached_property
     def span(self) -> tuple[int, int]:
         """The addresses that libdwfl gives this file at bias 0."""
         if not self.loads:

@@ -17,14 +17,17 @@ class ShownFrame(NamedTuple):
 
 
 def shown_frames(location: Location) -> list[ShownFrame]:
-    """The inlined frames at `location`, then the physical one.
-
-    A nameless one is called after its module, and its function's start if that is known.
-    """
-    base = (location.module or "").rpartition("/")[2] or "unknown"
-    nameless = base if base.startswith("[") else f"[{base}]"
-    frames = [ShownFrame(c.function or nameless, c.symbol, c.file, c.line, True) for c in location.inlined]
-    name = location.function or (
-        nameless if location.start is None else f"{nameless[:-1]}+{location.start:#x}]"
-    )
+    """The inlined frames at `location`, then the physical one."""
+    frames = [
+        ShownFrame(c.function or stand_in(location.module, None), c.symbol, c.file, c.line, True)
+        for c in location.inlined
+    ]
+    name = location.function or stand_in(location.module, location.start)
     return [*frames, ShownFrame(name, location.symbol, location.file, location.line, False)]
+
+
+def stand_in(module: str | None, start: int | None) -> str:
+    """A nameless function is called after its module, and its start if that is known."""
+    base = (module or "").rpartition("/")[2] or "unknown"
+    name = base if base.startswith("[") else f"[{base}]"
+    return name if start is None else f"{name[:-1]}+{start:#x}]"

@@ -92,13 +92,14 @@ class Tasks:
             self._contexts.invalidate_process(record.pid)
         build_id = record.build_id or self._build_id(record)
         request = FileRequest(record.path, build_id, None, record.inode, record.generation)
+        is_dump = is_jitdump(record.path)
         if is_memory := is_anonymous(request):
             request = FileRequest(record.path)  # shared memory has ever new inodes, which tell nothing
-        elif not is_jitdump(record.path):
+        elif not is_dump:
             self._host.note(record)
-        if is_memory or is_jitdump(record.path):
+        if is_memory or is_dump:
             mappings.generated = mappings.generated or self._first_functions(mappings)
-            if is_jitdump(record.path):
+            if is_dump:
                 mappings.generated.add_dump(record.path)
                 return
         end = min(record.start + record.size, LAST_ADDRESS)

@@ -273,6 +273,6 @@ def test_a_small_list_reserves_little_memory(copy):
     tracemalloc.start()
     try:
         assert names(kernel(kallsyms=copy), TEXT + 0x200) == ["schedule+0x0"]
-        assert tracemalloc.get_traced_memory()[1] < 8 << 20
+        assert tracemalloc.get_traced_memory()[1] < 32 << 20
     finally:
         tracemalloc.stop()

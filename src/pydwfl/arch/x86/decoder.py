@@ -21,6 +21,7 @@ from pydwfl.arch.instruction import (
 )
 from pydwfl.arch.rule import CFA, Rule, Value
 from pydwfl.arch.x86.encoding import MAX_SIZE, Fields, split
+from pydwfl.tables import Memo
 
 if TYPE_CHECKING:
     from pydwfl.arch.live_frame import LiveFrame
@@ -76,6 +77,7 @@ class X86Decoder(Decoder):
     def __init__(self, arch: Arch, image: Image) -> None:
         super().__init__(arch, image)
         self._word = arch.word_size
+        self._likely_starts = Memo(self._follows_function)
         self._long_mode = arch.word_size == 8
         self._dwarf = (0, 2, 1, 3, 7, 6, 4, 5, *range(8, 16)) if self._long_mode else (*range(8),) * 2
 
@@ -104,7 +106,7 @@ class X86Decoder(Decoder):
     def call_candidate(self, address: int) -> Instruction:
         """E8 is also a common displacement, so the target must look like the start of a function."""
         target = address + 5 + int.from_bytes(self.image.read(address + 1, 4), "little", signed=True)
-        if address < target < address + 16 or not self._follows_function(target):
+        if address < target < address + 16 or not self._likely_starts[target]:
             return STOP
         return Instruction(5, (), Flow.CALL, target)
 

@@ -7,7 +7,6 @@ from pydwfl.compression import expansion_limit
 from pydwfl.elf.file import (
     ET_DYN,
     ET_EXEC,
-    PF_X,
     SHF_COMPRESSED,
     SHF_EXECINSTR,
     SHT_NOBITS,
@@ -40,7 +39,7 @@ def misfit(elf: Elf, mapping: MappedRange | None, file_start: int, *, has_exact_
     if mapping is None:
         return None
     start, size = mapping.offset - file_start, mapping.end - mapping.start
-    code = [s for s in elf.loads if s.flags & PF_X and start - s.file_size < s.offset < start + size]
+    code = [s for s in elf.code_segments if start - s.file_size < s.offset < start + size]
     if not code:
         return f"it has no code at offset {start:#x}"
     # Away from the program's own addresses it may be a second mapping, as V8 makes of its builtins.
@@ -62,7 +61,7 @@ def unfit_to_run(elf: Elf) -> str | None:
     if elf.type not in (ET_EXEC, ET_DYN) or not elf.loads:
         return "not a program or shared library"
     code_is_absent = [s.type == SHT_NOBITS for s in elf.sections if s.flags & SHF_EXECINSTR] or [
-        segment.file_size == 0 for segment in elf.loads if segment.flags & PF_X
+        segment.file_size == 0 for segment in elf.code_segments
     ]
     if code_is_absent and all(code_is_absent):
         return "only debug information, without the code"

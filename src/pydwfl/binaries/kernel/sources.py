@@ -3,14 +3,15 @@
 import os
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from io import BufferedReader, BytesIO
+from io import BufferedReader
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.files.trees import HOST, TreeFile
 from pydwfl.binaries.kernel import PAGE_SIZE, running
 from pydwfl.binaries.symbols.binary import Binary
-from pydwfl.compression import PIECE_SIZE, decompressed
+from pydwfl.compression import decompressed
 from pydwfl.elf.file import MAGIC, FileProblem, same_build_id
 from pydwfl.errors import InputError
 from pydwfl.tables import cached_property
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from pydwfl.binaries.kernel.module import ModuleFile
 
 _LARGEST_KALLSYMS = 256 << 20
+_KALLSYMS_PIECE = 16 << 20  # most fit in one; a read first reserves room for all that it may return
 # An image that seems larger was recorded by a perf that did not know where it ends.
 _LARGEST_IMAGE = 256 << 20
 _VMLINUX_PATHS = (
@@ -241,21 +243,19 @@ def _open_file_or_pipe(path: str) -> BufferedReader:
 
 
 def _read_kallsyms(open_file: Callable[[], BufferedReader], name: str) -> "Kallsyms":
-    text = BytesIO()  # hands its megabytes over without a copy
     try:
         with open_file() as file, decompressed(file, name) as plain:
             if file.peek().startswith(MAGIC):
                 raise InputError(f"{name}: an ELF file, not a copy of /proc/kallsyms; pass it as --vmlinux")
-            # One read would first reserve room for all that it may return.
-            while text.tell() <= _LARGEST_KALLSYMS and (piece := plain.read(PIECE_SIZE)):
-                text.write(piece)
+            pieces = iter(partial(plain.read, _KALLSYMS_PIECE), b"")
+            text = b"".join(islice(pieces, _LARGEST_KALLSYMS // _KALLSYMS_PIECE + 1))
     except OSError as error:
         raise FileProblem.of(name, error) from None
-    if text.tell() > _LARGEST_KALLSYMS:
+    if len(text) > _LARGEST_KALLSYMS:
         raise InputError(
             f"{name}: too large for a copy of /proc/kallsyms (over {_LARGEST_KALLSYMS >> 20} MB)"
         )
-    return _parsed(text.getvalue(), name)
+    return _parsed(text, name)
 
 
 def _parsed(text: bytes, name: str) -> "Kallsyms":

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
 from pydwfl.binaries.symbols.index import SymbolIndex
-from pydwfl.elf.file import PF_X, PT_NOTE, SHF_COMPRESSED, Elf, Section
+from pydwfl.elf.file import PT_NOTE, SHF_COMPRESSED, Elf, Section
 from pydwfl.elf.symbols import SymbolTable, dynamic_table, full_table, mini_debug_file
 from pydwfl.errors import InputError
 from pydwfl.libdw.session import Session
@@ -120,8 +120,7 @@ class Binary:
         """
         overlaps = [
             (min(s.offset + s.file_size, offset + end - start) - max(s.offset, offset), s)
-            for s in self.elf.loads
-            if s.flags & PF_X
+            for s in self.elf.code_segments
         ]
         overlap, segment = max(overlaps, default=(0, None))
         if segment is None or overlap <= 0:
