@@ -3,13 +3,16 @@
 import mmap
 import struct
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, groupby
+
+from pydwfl.compression import zstd_module
 
 _EXIT, _FORK, _SAMPLE, _MMAP2, _ATTR, _FINISHED_ROUND, _FEATURE = 4, 7, 9, 10, 64, 68, 80
 _BEFORE_TIME = 1 << 16 | 1 << 0 | 1 << 1  # IDENTIFIER, IP, TID
 _BEFORE_CHAIN = _BEFORE_TIME | 1 << 2 | 1 << 3 | 1 << 6 | 1 << 7 | 1 << 8 | 1 << 9  # TIME ... STREAM_ID
 _TRAILER_AFTER_TIME = 1 << 6 | 1 << 9 | 1 << 7 | 1 << 16  # ID, STREAM_ID, CPU, IDENTIFIER
 _PIPED_FEATURES = 4, 6, 12  # the kernel's release, the CPU, event names
+_COMPRESSED, _MOST_PACKED = 81, 65_526
 _DATA_SIZE_OFFSET = 48
 _HEADER = struct.Struct("<IHH")
 _WORD = struct.Struct("<Q")
@@ -68,6 +71,24 @@ class PerfFile:
     def write_in_threads(self, path, tids):
         """Writes a file in which new threads take the samples in turn. It must be of one process."""
         self._write(path, self._in_threads(tids))
+
+    def write_compressed(self, path, stream_path):
+        """Writes what `perf record -z` would have, and the zstd stream in its records by itself."""
+        with open(stream_path, "wb") as stream:
+            self._write(path, self._compressed(stream))
+
+    def _compressed(self, stream):
+        compressor = zstd_module().ZstdCompressor(level=1)
+        for is_kernels, records in groupby(self._records(), lambda each: each[0] < _ATTR):
+            data = b"".join(record for _, record in records)
+            if not is_kernels:
+                yield data
+                continue
+            stream.write(packed := compressor.compress(data, compressor.FLUSH_BLOCK))
+            for start in range(0, len(packed), _MOST_PACKED):
+                piece = packed[start : start + _MOST_PACKED]
+                yield _HEADER.pack(_COMPRESSED, 0, _HEADER.size + len(piece)) + piece
+        stream.write(compressor.flush())
 
     def write_shortened(self, path, stack_bytes):
         """Writes what a smaller `--call-graph dwarf,N` would have recorded of the same samples."""

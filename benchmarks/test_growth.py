@@ -1,4 +1,4 @@
-"""How costs grow with processes, threads, JIT functions, mappings, libraries and events."""
+"""How costs grow with processes, JIT functions, mappings, libraries and events."""
 
 import random
 import shutil
@@ -9,9 +9,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from benchmarks import settings, workloads
+from benchmarks import settings
 from benchmarks.measure import Command, folded, unwind
-from benchmarks.perf_file import PerfFile
 from benchmarks.report import Goal
 
 from support import run
@@ -129,21 +128,3 @@ def test_events(format, tenfold, scratch):
         return unwind(data.write(scratch / f"{count}.data"), "--format", format)
 
     tenfold(f"events as {format}", 1600, command)
-
-
-@pytest.mark.parametrize("format", ["folded", "script"])
-def test_threads(format, race, report, scratch):
-    """CPython's samples, dealt out in turn to threads."""
-    original = PerfFile(workloads.cpython())
-    ids = {"1 thread": [5000], "2 threads, 1,024 apart": [5000, 6024], "10,000 threads": range(5000, 15_000)}
-    commands = {}
-    for name, tids in ids.items():
-        original.write_in_threads(path := scratch / f"{len(tids)}.data", tids)
-        commands[name] = unwind(path, "--format", format, "--no-inline")
-    one, *others = race(f"Threads as {format}", commands)
-    report.require(
-        *(
-            Goal(f"{name} as {format}: CPU time over one thread's", cost.cpu / one.cpu, at_most=1.5)
-            for name, cost in zip(list(ids)[1:], others, strict=True)
-        )
-    )

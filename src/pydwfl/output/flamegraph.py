@@ -19,7 +19,6 @@ import sys
 import zlib
 from array import array
 from collections.abc import Iterable, Sequence
-from operator import sub
 from pathlib import Path
 from string import Template
 from typing import BinaryIO
@@ -70,13 +69,9 @@ def _page_data(profile: Profile, base: Base | None) -> dict[str, object]:
     call_paths = CallPaths(*sources)
     names = list(map(_process_names, sources))
     # Sorted, chains with the same callers are neighbours: the page gets a tree, in depth-first order.
-    steps = call_paths.paths.sort()
-    fields = "context", "shared", "depth", "samples", "period", "number"
-    contexts, shared, depths, samples, periods, numbers = map(call_paths.paths.column, fields)
-    chains = [0] * len(numbers)
-    for chain, number in enumerate(numbers):
-        chains[number] = chain
-    own_stacks = profile.totals.native.count
+    chains, steps, positions = call_paths.paths.sort()
+    numbers = positions, positions[profile.totals.native.count :]
+    samples = sum(source.totals.count_samples() for source in sources)
     return {
         "base": base and printable(base.name),
         "events": list(map(printable, shown_events(profile, base))),
@@ -85,10 +80,10 @@ def _page_data(profile: Profile, base: Base | None) -> dict[str, object]:
             _context_row(context, names[is_base][context], is_base)
             for context, is_base in call_paths.contexts
         ],
-        "chains": _packed_rows(contexts, shared, list(map(sub, depths, shared)), samples, periods),
+        "chains": _packed_doubles(chains),
         "steps": _packed(steps),
         **_site_tables(call_paths.sites),
-        **_strip([each.timeline for each in sources], (chains, chains[own_stacks:]), sum(samples)),
+        **_strip([each.timeline for each in sources], numbers, samples),
     }
 
 
@@ -122,11 +117,10 @@ def _site_tables(sites: Sequence[Site]) -> dict[str, object]:
 
 def _strip(timelines: Sequence[Timeline], chains: Sequence[Sequence[int]], samples: int) -> dict[str, object]:
     """`chains` has the page's number for each stack of each timeline. A strip needs all to be timed."""
-    (_, slices, counts, _), *others = map(Timeline.columns, timelines)
-    own_samples = sum(counts)
-    if own_samples + sum(sum(other[2]) for other in others) != samples or not slices:
+    own_samples, *others = map(Timeline.count_samples, timelines)
+    if own_samples + sum(others) != samples or not own_samples:
         return {"slices": 0, "sliceTime": 0, "moments": _packed(b"")}
-    last = max(slices) * timelines[0].slice_time
+    last = timelines[0].last_slice() * timelines[0].slice_time
     slice_time = max(timeline.slice_time for timeline in timelines)
     # Slices with few samples each would show the beat of the sampling rather than the program's activity.
     while last // slice_time >= max(_FEWEST_SLICES, own_samples // _SAMPLES_PER_SLICE):
@@ -134,14 +128,11 @@ def _strip(timelines: Sequence[Timeline], chains: Sequence[Sequence[int]], sampl
     merged = Timeline(slice_time=slice_time)
     for timeline, numbers in zip(timelines, chains, strict=False):
         merged.merge(timeline, numbers)
-    moments = _packed_rows(*merged.columns())
+    moments = _packed_doubles(merged.as_doubles())
     return {"slices": last // slice_time + 1, "sliceTime": slice_time, "moments": moments}
 
 
-def _packed_rows(*columns: list[int]) -> str:
-    doubles = array("d", [0]) * sum(map(len, columns))
-    for position, column in enumerate(columns):
-        doubles[position :: len(columns)] = array("d", column)
+def _packed_doubles(doubles: "array[float]") -> str:
     if sys.byteorder == "big":
         doubles.byteswap()
     return _packed(doubles.tobytes())

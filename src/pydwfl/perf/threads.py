@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 from pydwfl import arch
 from pydwfl.arch.compiled import perf_translator
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 
 _FEWEST_WORTH_RENUMBERING = 8192
+
+_Unwinding: TypeAlias = tuple[WalkSpace, Translator | None, int, str | None]
+"""A view, and the translator, lag and name of its CPU."""
 
 
 class ThreadContexts:
@@ -46,6 +49,9 @@ class ThreadContexts:
         self._translators = Memo[tuple[arch.Arch, int], Translator](lambda key: perf_translator(*key))
         self._lags = Memo[arch.Arch, int](partial(_lag_of_precise_events, stream))
         self._recorded_arches: dict[tuple[int, int], tuple[arch.Arch, ...]] = {}
+        self._latest: _Unwinding | None = None
+        self._latest_key: object = None
+        self._latest_position = 0
 
     def view(self, context: pd_thread_context) -> WalkSpace:
         return cast(WalkSpace, self._table.owners[context.position])
@@ -73,15 +79,12 @@ class ThreadContexts:
         if not is_selected:
             self._table.mark_filled(context, pid, tid, None)
             return
-        mask = event.user_register_mask
-        view = self._walker.view(mappings, self._possible_arches(sample, mask, mappings))
+        view, translator, lag, cpu_name = self._unwinding(mappings, index, sample)
+        self._latest_position = context.position
         self._table.mark_filled(context, pid, tid, view)
-        cpu = view.arch
         context.process = view.native
-        if cpu:
-            context.translator = self._translators[cpu, mask].native
-            context.lag = self._lags[cpu]
-            self.arches[cpu] = None
+        if translator:
+            context.translator, context.lag = translator.native, lag
             if self._links and not thread.has_exited:
                 context.links = self._links.of(thread)
         ids: tuple[int | None, int | None] = None, None
@@ -90,8 +93,23 @@ class ThreadContexts:
             if main_thread := self._tasks.threads.get(pid):
                 self.main_threads[pid] = main_thread
         context.number = self._numbers[
-            ThreadContext(thread.name, *ids, event_name, index, cpu.name if cpu else None)
+            tuple.__new__(ThreadContext, (thread.name, *ids, event_name, index, cpu_name))
         ]
+
+    def _unwinding(self, mappings: Mappings, event: int, sample: pd_sample) -> _Unwinding:
+        """A process's threads come by the thousand, and take after the last one while its context holds."""
+        key, latest = (mappings, event, sample.abi), self._latest
+        if latest and key == self._latest_key and self._table.owners.get(self._latest_position) is latest[0]:
+            return latest
+        mask = self._stream.events[event].user_register_mask
+        view = self._walker.view(mappings, self._possible_arches(sample, mask, mappings))
+        latest = view, None, Lag.NONE, None
+        if cpu := view.arch:
+            latest = view, self._translators[cpu, mask], self._lags[cpu], cpu.name
+            self.arches[cpu] = None
+        # With no machine named, the choice of CPU may rest on the sample's own registers.
+        self._latest, self._latest_key = latest if self._stream.machine else None, key
+        return latest
 
     def _possible_arches(self, sample: pd_sample, mask: int, mappings: Mappings) -> tuple[arch.Arch, ...]:
         """The CPUs that could have made a sample with this register mask, the likeliest first."""

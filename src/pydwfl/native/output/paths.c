@@ -68,19 +68,20 @@ static int compare(const void *left, const void *right, void *all_steps)
                                       : ORDER(a->number, b->number);
 }
 
-size_t pd_paths_sort(pd_paths *paths, uint32_t *unshared)
+size_t pd_paths_sort(pd_paths *paths, pd_chain *chains, uint32_t *following, uint32_t *positions)
 {
     if (paths->count)
         qsort_r(paths->items, paths->count, sizeof *paths->items, compare, paths->steps);
     size_t count = 0;
     for (size_t n = 0; n < paths->count; n++) {
-        pd_path *path = &paths->items[n];
+        const pd_path *path = &paths->items[n];
         const uint32_t *steps = paths->steps + path->start;
         uint32_t shared = 0;
         while (n && shared < path->depth && shared < path[-1].depth && steps[shared] == paths->steps[path[-1].start + shared])
             shared++;
-        path->shared = shared;
-        memcpy(unshared + count, steps + shared, (path->depth - shared) * sizeof *steps);
+        chains[n] = (pd_chain){path->context, shared, path->depth - shared, (double)path->samples, (double)path->period};
+        positions[path->number] = (uint32_t)n;
+        memcpy(following + count, steps + shared, (path->depth - shared) * sizeof *steps);
         count += path->depth - shared;
     }
     return count;

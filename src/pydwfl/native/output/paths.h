@@ -8,7 +8,6 @@ typedef struct {
     uint64_t start; /* in `steps` */
     uint32_t depth, context;
     uint32_t number; /* in the order of adding */
-    uint32_t shared; /* once sorted: how many first steps it has in common with the path before it */
 } pd_path;
 
 typedef struct {
@@ -32,6 +31,11 @@ void pd_paths_clear(pd_paths *paths);
 /* Adds a path for each stack. False when out of memory. */
 bool pd_paths_add(pd_paths *paths, const pd_totals *totals, const pd_path_tables *tables);
 
-/* Makes neighbours of the paths with the same callers. Gives `unshared`, which needs room for `step_count`, the steps
- * that follow each one's shared steps, and returns how many those are. */
-size_t pd_paths_sort(pd_paths *paths, uint32_t *unshared);
+/* A path as the page has it: it starts with `shared` steps of the one before it, and has `following` more. */
+typedef struct {
+    double context, shared, following, samples, period;
+} pd_chain;
+
+/* Makes neighbours of the paths with the same callers, and describes them in `chains` and `following`, which needs
+ * room for `step_count`. Sets positions[number] for each path. Returns the size of `following`. */
+size_t pd_paths_sort(pd_paths *paths, pd_chain *chains, uint32_t *following, uint32_t *positions);

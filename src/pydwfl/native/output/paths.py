@@ -27,11 +27,15 @@ class Paths:
         tables = ffi.new("pd_path_tables *", [*arrays, self._filler, self._uses.native])
         enough_memory(without_gil(lib.pd_paths_add)(self._native, totals.native, tables))
 
-    def sort(self) -> bytes:
-        """Gives the steps that each path does not share with the one before it."""
-        unshared = ffi.new("uint32_t[]", self._native.step_count)
-        count = without_gil(lib.pd_paths_sort)(self._native, unshared)
-        return ffi.buffer(unshared, count * STEP_SIZE)[:]
+    def sort(self) -> "tuple[array[float], bytes, array[int]]":
+        """Gives the chains, following steps and positions that `pd_paths_sort` describes."""
+        native = self._native
+        chains = array("d", bytes(native.count * ffi.sizeof("pd_chain")))
+        following, positions = ffi.new("uint32_t[]", native.step_count), array("I", [0]) * native.count
+        count = without_gil(lib.pd_paths_sort)(
+            native, ffi.from_buffer("pd_chain[]", chains), following, ffi.from_buffer("uint32_t[]", positions)
+        )
+        return chains, ffi.buffer(following, count * STEP_SIZE)[:], positions
 
     def column(self, field: str) -> list[int]:
         """A field of each `pd_path`."""

@@ -52,6 +52,9 @@ class Totals:
         """Orders the stacks by context, then by frames from the outermost. None may be added afterwards."""
         without_gil(lib.pd_totals_sort)(self.native)
 
+    def count_samples(self) -> int:
+        return sum(self._column("samples"))
+
     def contexts(self) -> list[int]:
         """The context numbers in use, in order of first appearance."""
         return list(dict.fromkeys(self._column("context")))
@@ -114,13 +117,21 @@ class Timeline:
         """An empty one, for later samples of the same recording."""
         return Timeline(start=self.native.start)
 
-    def __iter__(self) -> Iterator[tuple[int, ...]]:
+    def __iter__(self) -> Iterator[tuple[int, int, int, int]]:
         """A stack, a slice, and the samples and period of that stack in that slice."""
-        return zip(*self.columns(), strict=True)
+        return ((stack, frames[0], samples, period) for stack, frames, samples, period in self._moments)
 
-    def columns(self) -> list[list[int]]:
-        stacks, samples, periods = map(self._moments._column, ("context", "samples", "period"))
-        return [stacks, memoryview(self._moments._frames()).cast("I").tolist(), samples, periods]
+    def as_doubles(self) -> "array[float]":
+        """The same, end to end."""
+        doubles = array("d", bytes(self._moments.native.count * ffi.sizeof("pd_moment")))
+        lib.pd_timeline_moments(self.native, ffi.from_buffer("pd_moment[]", doubles))
+        return doubles
+
+    def count_samples(self) -> int:
+        return self._moments.count_samples()
+
+    def last_slice(self) -> int:
+        return max(memoryview(self._moments._frames()).cast("I"))
 
     def __reduce__(self) -> tuple[type["Timeline"], tuple[Totals, int, int]]:
         return Timeline, (self._moments, self.slice_time, self.native.start)

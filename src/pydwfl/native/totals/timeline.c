@@ -31,3 +31,12 @@ bool pd_timeline_add(pd_timeline *timeline, uint32_t stack, uint64_t time, uint6
     uint32_t slice = (uint32_t)(elapsed / timeline->slice_time);
     return pd_totals_add(timeline->moments, stack, &slice, 1, samples, period);
 }
+
+void pd_timeline_moments(const pd_timeline *timeline, pd_moment *out)
+{
+    const pd_totals *all = timeline->moments;
+    for (size_t n = 0; n < all->count; n++) {
+        const pd_total *one = &all->entries[n];
+        out[n] = (pd_moment){one->context, all->frames[one->start], (double)one->samples, (double)one->period};
+    }
+}

@@ -10,6 +10,13 @@ typedef struct {
     uint64_t start;      /* the time of the first sample, or UINT64_MAX before it */
 } pd_timeline;
 
+typedef struct {
+    double stack, slice, samples, period;
+} pd_moment;
+
+/* `out` must have room for all the moments. */
+void pd_timeline_moments(const pd_timeline *timeline, pd_moment *out);
+
 /* These two return false when out of memory. */
 bool pd_timeline_add(pd_timeline *timeline, uint32_t stack, uint64_t time, uint64_t samples, uint64_t period);
 bool pd_timeline_widen(pd_timeline *timeline, uint64_t least_slice_time);
