@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 import pydwfl
+from pydwfl.live.cpython.merge import with_python_frames
+from pydwfl.native.cpython import NO_ANCHOR, Chain
 
 from support import program, run
 from support.machines import MACHINES, PROGRAMS
@@ -114,6 +116,17 @@ def test_a_stripped_3_9_has_no_name_for_the_cold_part_of_its_loop(tmp_path):
         stack = threads_of(child.pid)[child.pid].stack
     hosts = [stack.frames[stack.frames.index(frame) + 1].function for frame in python_frames(stack)]
     assert hosts == ["_PyEval_EvalFrameDefault"] * 2 + [None, "_PyEval_EvalFrameDefault"]
+
+
+@pytest.mark.parametrize(("loops", "host"), [(1, 0), (2, 1), (3, 0)])
+def test_one_spare_loop_is_starting_and_more_are_a_greenlets_parent(loops, host):
+    loop = pydwfl.Frame._make([None] * len(pydwfl.Frame._fields))._replace(symbol="_PyEval_EvalFrameDefault")
+    pcs = list(range(loops))
+    stack = pydwfl.Stack(pcs, "complete", lambda: [loop._replace(pc=pc) for pc in pcs], pcs)
+    chain = Chain(b"7\1spin\1a.py\0\2%d\2" % NO_ANCHOR, False, False, False)
+    assert [(frame.line, frame.pc) for frame in python_frames(with_python_frames(stack, chain))] == [
+        (7, host)
+    ]
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.10", "3.13"])

@@ -85,8 +85,9 @@ def _paired(runs: list[Run], hosts: Sequence[int], stack: Stack) -> list[Run]:
             elif groups:
                 resting += frames
         groups += [resting] if resting else []
-    elif len(groups) < len(hosts) and hosts[0] == 0:
-        hosts = hosts[1:]  # it has not yet linked its frame in, or has just unlinked it
+    elif len(groups) + 1 == len(hosts) and hosts[0] == 0:
+        # It has not yet linked its frame in, or has just unlinked it. More are spare under a greenlet.
+        hosts = hosts[1:]
     if len(groups) > len(hosts) and stack.end == "complete":
         hosts = []  # some are missing, and nothing says which
     return [(frames, hosts[n] if n < len(hosts) else len(stack.pcs)) for n, frames in enumerate(groups)]

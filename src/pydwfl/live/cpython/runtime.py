@@ -58,7 +58,9 @@ class RuntimeFinder:
 def runtime_in(elf: Elf, arch: Arch) -> Runtime | None:
     section = elf.section(".PyRuntime")
     address = section.address if section else _symbol_address(elf, "_PyRuntime")
-    return None if address is None else Runtime(elf, 0, address, _layout(elf, arch, address))
+    if address is None:  # as before 3.7
+        return Runtime(elf, 0, 0, _too_old(elf)) if _symbol_address(elf, "PyEval_EvalFrameEx") else None
+    return Runtime(elf, 0, address, _layout(elf, arch, address))
 
 
 def _layout(elf: Elf, arch: Arch, runtime: int) -> Layout | str:
@@ -74,8 +76,12 @@ def _layout(elf: Elf, arch: Arch, runtime: int) -> Layout | str:
     if offsets:
         return Layout(_minor(version), bool(is_free_threaded), word_size, arch.byte_order, offsets)
     if not version:
-        return f"the Python in {elf.name} is older than 3.{OLDEST}, or has no symbol that tells its version"
+        return _too_old(elf)
     return f"the layout of Python {version >> 24}.{_minor(version)} is unknown; a newer pydwfl may know it"
+
+
+def _too_old(elf: Elf) -> str:
+    return f"the Python in {elf.name} is older than 3.{OLDEST}, or has no symbol that tells its version"
 
 
 def _old_version(elf: Elf) -> int:
