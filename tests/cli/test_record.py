@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from pydwfl.cli.recorder import has_memory
+
 from support import program, pydwfl, run, unwind_json
 from support.machines import PROGRAMS
 from support.pythons import python
@@ -106,6 +108,30 @@ def test_an_exit_keeps_the_profile_and_needs_no_privilege(tmp_path):
     done = subprocess.run([*plain, *RECORD, *command], capture_output=True, text=True)
     assert done.returncode == 0 and "exited with 5" in done.stderr
     assert "py::spin:<string>" in (tmp_path / "a.folded").read_text()
+
+
+def test_a_command_does_not_write_into_the_profile():
+    done = pydwfl("record", "--format", "jsonl", "-o", "-", "--", "echo", "greetings")
+    assert "greetings" in done.stderr and "greetings" not in done.stdout
+
+
+def test_a_process_whose_first_thread_has_ended_has_not_exited(tmp_path):
+    with started(build("restless", tmp_path / "restless"), "headless", states=None) as child:
+        wait_until(lambda: "Z" in child.status("State"))
+        assert has_memory(child.pid)
+    assert not has_memory(child.pid)
+
+
+def test_a_python_that_is_too_old_is_told_for_each_sample(tmp_path):
+    source = """#include <pthread.h>
+        #include <stdio.h>
+        void *PyEval_EvalFrameEx(void *none) { getchar(); return none; }
+        int main() { pthread_create(&(pthread_t){0}, 0, PyEval_EvalFrameEx, 0);
+                     puts("ready"); fflush(0); getchar(); }"""
+    run("gcc", "-pthread", "-xc", "-", "-o", tmp_path / "python2", input=source)
+    with started(tmp_path / "python2") as child:
+        done = pydwfl("record", "-p", child.pid, "--duration", 0.1, "--wall", "-o", os.devnull)
+    assert re.search(r"missing from (\d+) of \1 samples: the Python in \S+ is older than 3.9", done.stderr)
 
 
 def test_subprocesses_are_followed_through_fork_and_exec():

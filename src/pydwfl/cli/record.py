@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -109,7 +110,7 @@ def _record(
     if arguments.command:
         Unwinder(**keywords).close()  # so that a wrong flag starts nothing
     with ExitStack() as stack:
-        child = stack.enter_context(_started(arguments.command, signals)) if arguments.command else None
+        child = stack.enter_context(_started(arguments, signals)) if arguments.command else None
         pid = child.pid if child else arguments.pid
         try:
             process = attach(pid, python=arguments.python, **keywords)
@@ -132,12 +133,13 @@ def _record(
 
 
 @contextmanager
-def _started(command: list[str], signals: list[float]) -> "Iterator[Popen[bytes]]":
-    """The command does not outlive the recording."""
+def _started(arguments: argparse.Namespace, signals: list[float]) -> "Iterator[Popen[bytes]]":
+    """The command does not outlive the recording, nor write into the profile."""
     from subprocess import Popen, TimeoutExpired
 
+    command = arguments.command
     try:
-        child = Popen(command, close_fds=False)
+        child = Popen(command, close_fds=False, stdout=sys.stderr if arguments.output == "-" else None)
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
     try:

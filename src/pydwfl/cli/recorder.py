@@ -48,8 +48,8 @@ class _Followed:
                 [TakenStack(t.stack, when, process.pid, tid, arch, self._names) for tid, t in threads.items()]
             )
             tids.update(threads)
-            if process.python_problem:
-                problems[process.python_problem] += 1
+            if threads and process.python_problem:  # of every thread if no Python was read, else of one
+                problems[process.python_problem] += sum(t.holds_gil is None for t in threads.values()) or 1
         has_new_thread, now = not tids <= self._names.keys(), time.monotonic()
         if has_new_thread or (tids and now > self._naming_due):
             with suppress(Error):  # it has just exited
@@ -138,14 +138,13 @@ class Recorder:
 
 
 def has_memory(pid: int) -> bool:
-    """False once it has begun to exit."""
-    try:
-        os.readlink(f"/proc/{pid}/exe")
-    except PermissionError:
-        return True
-    except OSError:
-        return False
-    return True
+    """False once it has begun to exit. Its first thread may end before the others."""
+    with suppress(OSError):
+        for tid in os.listdir(f"/proc/{pid}/task"):
+            with suppress(OSError), open(f"/proc/{pid}/task/{tid}/statm", "rb", buffering=0) as sizes:
+                if sizes.read(1) != b"0":
+                    return True
+    return False
 
 
 class _Newcomers:
