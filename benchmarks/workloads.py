@@ -18,7 +18,7 @@ C_FILES = 150
 PROCESSES, DISTINCT_PROGRAMS = 5000, 3000
 
 
-def _kept(make):
+def kept(make):
     """Turns `make(folder)`, which writes folder/perf.data, into a function that gives that file."""
 
     @functools.wraps(make)
@@ -34,50 +34,50 @@ def _kept(make):
     return recording
 
 
-def _record(folder, *command, per_second=5000, stack_bytes=8192, buffer="4M"):
-    sampling = "-e", "cpu-clock", "-F", per_second, "--call-graph", f"dwarf,{stack_bytes}", "-m", buffer
+def record(folder, *command, per_second=5000, stack_bytes=8192, buffer="4M", event="cpu-clock", stdin=None):
+    sampling = "-e", event, "-F", per_second, "--call-graph", f"dwarf,{stack_bytes}", "-m", buffer
     HOME.mkdir(exist_ok=True)
-    run("perf", "record", *sampling, "-o", "perf.data", "--", *command, cwd=folder, env=environment())
+    run("perf", "record", *sampling, "-o", "perf.data", "--", *command, cwd=folder, stdin=stdin, env=environment())
 
 
-@_kept
+@kept
 def cpython(folder):
     """CPython in its own C extensions."""
     seconds = 10
-    _record(folder, sys.executable, PROGRAMS / "extensions.py", seconds, per_second=SAMPLES // seconds)
+    record(folder, sys.executable, PROGRAMS / "extensions.py", seconds, per_second=SAMPLES // seconds)
 
 
-@_kept
+@kept
 def c_build(folder):
     """make, and a gcc, cc1 and as for each file."""
     for number in range(C_FILES):
         shutil.copy(PROGRAMS / "unit.c", folder / f"unit{number}.c")
     objects = [f"unit{number}.o" for number in range(C_FILES)]
-    _record(folder, program("make"), "-j4", f"CC={program('gcc')}", "CFLAGS=-O2", *objects, per_second=2000)
+    record(folder, program("make"), "-j4", f"CC={program('gcc')}", "CFLAGS=-O2", *objects, per_second=2000)
 
 
-@_kept
+@kept
 def clang(folder):
     """One large process with deep stacks, in the largest copies that perf can take."""
     command = program("clang++"), "-O2", "-c", PROGRAMS / "word_index.cpp"
-    _record(folder, *command, per_second=2000, stack_bytes=65528, buffer="32M")
+    record(folder, *command, per_second=2000, stack_bytes=65528, buffer="32M")
 
 
-@_kept
+@kept
 def mypy(folder):
     """Compiled Python that recurses deeply, in the largest copies."""
     command = sys.executable, "-m", "mypy", "--cache-dir=/dev/null", "-m", "pydwfl.profile"
-    _record(folder, *command, "--follow-imports=silent", per_second=2000, stack_bytes=65528, buffer="32M")
+    record(folder, *command, "--follow-imports=silent", per_second=2000, stack_bytes=65528, buffer="32M")
 
 
-@_kept
+@kept
 def cxx(folder):
     """Optimised C++ with debug info, where most frames are inlined."""
     run("g++", "-O2", "-g", PROGRAMS / "word_index.cpp", "-o", folder / "word_index")
-    _record(folder, folder / "word_index", 4)
+    record(folder, folder / "word_index", 4)
 
 
-@_kept
+@kept
 def many_processes(folder):
     """Thousands of short processes, most of them with a program that no other has."""
     placeholder = b"\xab" * 20
@@ -89,7 +89,7 @@ def many_processes(folder):
         copy.chmod(0o755)
     commands = [f"./brief{number % DISTINCT_PROGRAMS}\n" for number in range(PROCESSES)]
     (folder / "run.sh").write_text("".join(commands))
-    _record(folder, "sh", "run.sh", per_second=2000, stack_bytes=2048)
+    record(folder, "sh", "run.sh", per_second=2000, stack_bytes=2048)
 
 
 def stretched(case, folder):
