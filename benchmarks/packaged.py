@@ -25,7 +25,16 @@ def packaged_postgres(folder):
         if as_user:
             shutil.chown(data, "nobody")
         run(*as_user, program(os.path.join(tools, "initdb")), "--no-sync", data, cwd=data)
-        _record(folder, *as_user, os.path.join(tools, "postgres"), "--single", "-FD", data, "postgres", stdin=queries)
+        _record(
+            folder,
+            *as_user,
+            os.path.join(tools, "postgres"),
+            "--single",
+            "-FD",
+            data,
+            "postgres",
+            stdin=queries,
+        )
 
 
 @kept

@@ -30,6 +30,8 @@ class Report:
     races: dict = field(default_factory=dict)
     """By job, the cost of each contender. The first contender is the one that ratios refer to."""
     goals: list = field(default_factory=list)
+    shares: dict = field(default_factory=dict)
+    """By program, a percentage for each heading."""
 
     def require(self, *goals):
         """Notes all the goals, then fails if any was missed."""
@@ -40,7 +42,11 @@ class Report:
     def markdown(self):
         costs = _table(["Job", "Run", "CPU s", "ratio", "Wall s", "ratio", "Peak MB", "ratio"], self._costs())
         goals = [(g.what, f"{g.figure:.4g}", g.limit, "yes" if g.is_met else "**no**") for g in self.goals]
-        return f"{costs}\n{_table(['Goal', 'Measured', 'Limit', 'Met'], goals)}"
+        tables = [costs, _table(["Goal", "Measured", "Limit", "Met"], goals)]
+        if self.shares:
+            rows = [[name, *(f"{share:.1f}" for share in row.values())] for name, row in self.shares.items()]
+            tables.append(_table(["Program", *next(iter(self.shares.values()))], rows))
+        return "\n".join(tables)
 
     def _costs(self):
         for job, costs in self.races.items():

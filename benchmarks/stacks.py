@@ -31,20 +31,27 @@ class Frame(NamedTuple):
     path: str | None
     address: int | None
     """In the ELF file, and inside the call."""
-    is_named: bool
+    offset: int | None
+    """From the start of the function that the tool named, if it named one."""
 
 
 def of_pydwfl(recording, **options):
     with pydwfl.open(recording, buildid_dir=settings.HOME / ".debug", inline=False, **options) as samples:
-        return [[Frame(f.module, f.address, bool(f.function)) for f in each.frames] for each in samples]
+        return [
+            [Frame(f.module, f.address, (f.offset or 0) if f.function else None) for f in sample.frames]
+            for sample in samples
+        ]
 
 
 def of_perf(recording):
-    fields = "-F", "tid,ip,sym,dso,dsoff", "--max-stack", 1024
+    fields = "-F", "tid,ip,sym,symoff,dso,dsoff", "--max-stack", 1024
     text = run(settings.PERF, "script", "-i", recording, "--no-inline", *fields, env=environment())
-    line = re.compile(r"^\t *\w+ (.*) \((.*?)(?:\+0x(\w+))?\)$", re.MULTILINE)
+    line = re.compile(r"^\t *\w+ .*?(?:\+0x(\w+))? \(([^()]*?)(?:\+0x(\w+))?\)$", re.MULTILINE)
     return [
-        [Frame(path, int(at or "0", 16), name != "[unknown]") for name, path, at in line.findall(sample)]
+        [
+            Frame(path, int(at or "0", 16), int(into, 16) if into else None)
+            for into, path, at in line.findall(sample)
+        ]
         for sample in text.split("\n\n")[:-1]
     ]
 
@@ -62,10 +69,11 @@ def of_samply(recording, folder):
     with _samply_server(saved) as url:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         answer = json.load(opener.open(f"{url}/symbolicate/v5", json.dumps({"jobs": [job]}).encode()))
-    frames = defaultdict(lambda: Frame(None, None, False))
+    frames = defaultdict(lambda: Frame(None, None, None))
     for (library, address), found in zip(in_files, answer["results"][0]["stacks"][0], strict=True):
         path, is_named = libraries[library]["path"], not found.get("function", "fun_").startswith("fun_")
-        frames[library, address] = Frame(path, address + _Elf.at(path).base, is_named)
+        offset = int(found["function_offset"], 16) if is_named else None
+        frames[library, address] = Frame(path, address + _Elf.at(path).base, offset)
     return [[frames[frame] for frame in stack] for stack in stacks]
 
 
@@ -77,7 +85,12 @@ def _samply_stacks(thread):
         while node is not None:
             frame, node = tree["frame"][node], tree["prefix"][node]
             resource = thread["funcTable"]["resource"][frames["func"][frame]]
-            stack.append((thread["resourceTable"]["lib"][resource] if resource >= 0 else None, frames["address"][frame]))
+            stack.append(
+                (
+                    thread["resourceTable"]["lib"][resource] if resource >= 0 else None,
+                    frames["address"][frame],
+                )
+            )
         yield stack
 
 
@@ -87,7 +100,9 @@ def _samply_server(profile):
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, text=True, env=environment(), **output) as server:
         try:
-            found = (re.search(r"symbolServer=(http%3A%2F%2F127\.0\.0\.1[^&\s]+)", line) for line in server.stdout)
+            found = (
+                re.search(r"symbolServer=(http%3A%2F%2F127\.0\.0\.1[^&\s]+)", line) for line in server.stdout
+            )
             yield urllib.parse.unquote(next(filter(None, found))[1])
         finally:
             server.kill()
@@ -100,6 +115,8 @@ class _Elf:
             with open(path, "rb") as file:
                 elf = ELFFile(file)
                 self.base = next(elf.iter_segments("PT_LOAD"))["p_vaddr"]
+                text = elf.get_section_by_name(".text")
+                self._code = range(text["sh_addr"], text["sh_addr"] + text["sh_size"])
                 self._entry, self._is_go = elf["e_entry"], bool(elf.get_section_by_name(".gopclntab"))
 
     @staticmethod
@@ -113,8 +130,25 @@ class _Elf:
         if not os.path.basename(self._path).startswith("libc.so"):
             return []
         entries = run("readelf", "--debug-dump=frames,no-follow-links", self._path).split("\n\n")
-        found = (re.search(r"pc=(\w+)\.\.(\w+).*DW_CFA_undefined: r\d+ \(rip\)", e, re.DOTALL) for e in entries)
+        found = (
+            re.search(r"pc=(\w+)\.\.(\w+).*DW_CFA_undefined: r\d+ \(rip\)", e, re.DOTALL) for e in entries
+        )
         return [range(int(match[1], 16), int(match[2], 16) + 1) for match in found if match]
+
+    @functools.cached_property
+    def exported_sizes(self):
+        """By each symbol's address."""
+        listing = run("nm", "-DS", "--defined-only", self._path) if self._entry is not None else ""
+        rows = sorted(re.findall(r"^(\w+) (\w{8,}) ", listing, re.MULTILINE))
+        return {int(start, 16): int(size, 16) for start, size in rows}
+
+    def follows_direct_call(self, address):
+        """On x86, given the last byte of the call."""
+        with open(self._path, "rb") as file:
+            file.seek(next(ELFFile(file).address_offsets(address - 4)))
+            call = file.read(5)
+        target = address + 1 + int.from_bytes(call[1:], "little", signed=True)
+        return call[0] == 0xE8 and target in self._code
 
     def is_root(self, address):
         if self._entry is None or address is None:
@@ -128,6 +162,29 @@ class _Elf:
 @functools.cache
 def _is_root(path, address):
     return _Elf.at(path).is_root(address)
+
+
+@functools.cache
+def _is_file(path):
+    return bool(path) and os.path.isfile(path)
+
+
+def is_named(frame):
+    """Not if the name is that of an earlier function, which the file says has ended."""
+    if not frame.offset or frame.address is None:
+        return frame.offset is not None
+    return frame.offset <= _Elf.at(frame.path).exported_sizes.get(frame.address - frame.offset, frame.offset)
+
+
+def _passes_over_a_caller(stack):
+    """Whether generated code was sampled, and is shown under a call that leads to its caller's own file."""
+    if len(stack) < 2 or _is_file(stack[0].path) or stack[0].path == "[vdso]" or not _is_file(stack[1].path):
+        return False
+    return _Elf.at(stack[1].path).follows_direct_call(stack[1].address)
+
+
+def without_false_callers(stack):
+    return stack[:1] if _passes_over_a_caller(stack) else stack
 
 
 def reaches_root(stack):

@@ -37,7 +37,18 @@ def kept(make):
 def record(folder, *command, per_second=5000, stack_bytes=8192, buffer="4M", event="cpu-clock", stdin=None):
     sampling = "-e", event, "-F", per_second, "--call-graph", f"dwarf,{stack_bytes}", "-m", buffer
     HOME.mkdir(exist_ok=True)
-    run("perf", "record", *sampling, "-o", "perf.data", "--", *command, cwd=folder, stdin=stdin, env=environment())
+    run(
+        "perf",
+        "record",
+        *sampling,
+        "-o",
+        "perf.data",
+        "--",
+        *command,
+        cwd=folder,
+        stdin=stdin,
+        env=environment(),
+    )
 
 
 @kept

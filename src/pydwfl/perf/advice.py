@@ -47,7 +47,9 @@ def first_few(names: Sequence[str]) -> str:
 class Advisor:
     """Its sentences have no counts, so that those of many recordings can be merged."""
 
-    def __init__(self, stream: RecordStream, ends: Mapping[str, int], causes: Causes, paths: list[str]) -> None:
+    def __init__(
+        self, stream: RecordStream, ends: Mapping[str, int], causes: Causes, paths: list[str]
+    ) -> None:
         """`paths` are the files that stacks reached."""
         self._ends, self._causes = ends, causes
         self._copy = max((event.user_stack_size for event in stream.events), default=0)
@@ -90,7 +92,9 @@ class Advisor:
         if not self._matters(self._causes.unnamed_generated):
             return None
         runtimes = self._runtimes.items()
-        if re.search("|".join([r"-X ?perf", *(runtime.writes_map for _, runtime in runtimes)]), self._command):
+        if re.search(
+            "|".join([r"-X ?perf", *(runtime.writes_map for _, runtime in runtimes)]), self._command
+        ):
             return "copy it from the recorded machine, to beside the recording"
         ways = " or ".join(f"run {name} with {runtime.for_names}" for name, runtime in runtimes)
         return f"{ways or 'have the JIT write a perf map or jitdump'}, and copy it beside the recording"

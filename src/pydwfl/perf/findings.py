@@ -9,7 +9,7 @@ from pydwfl.binaries.kernel.symbols import KernelFindings
 from pydwfl.model import path_text
 from pydwfl.perf.batcher import Batcher
 from pydwfl.perf.jit_watch import JitFindings
-from pydwfl.unwind.modules import AbsentModule, CodeModule, FileModule, is_anonymous
+from pydwfl.unwind.modules import AbsentModule, CodeModule, FileModule
 
 _Fields = TypeVar("_Fields", bound=tuple[Any, ...])
 
@@ -38,9 +38,7 @@ class FileUse(NamedTuple):
 class Findings(NamedTuple):
     ends: Counter[str]
     files: dict[tuple[FileRequest, bool], FileUse]
-    cut_in_generated_code: int
     cutting_memfds: list[str]
-    needing_newer_libdw: list[str]
     overwritten: list[str]
     unconfirmed: list[str]
     search_notes: list[str]
@@ -50,18 +48,11 @@ class Findings(NamedTuple):
 
 def findings_of(batcher: Batcher) -> Findings:
     system, modules = batcher.system, batcher.walker.sites.modules
-    files = [module for module in modules if isinstance(module, FileModule)]
     cutting = [module for module in modules if module.stacks_cut and not isinstance(module, FileModule)]
     return Findings(
         Counter(batcher.loop.samples_by_end()),
         _reached_files(modules),
-        sum(
-            module.stacks_cut
-            for module in cutting
-            if module.file_request and is_anonymous(module.file_request)
-        ),
         [module.name for module in cutting if module.name and module.name.startswith(MEMFD)],
-        [file.name for file in files if file.name and file.needs_newer_libdw],
         [path_text(module.overwritten) for module in modules if module.overwritten],
         system.host.unconfirmed,
         list(batcher.walker.finder.search_path.notes),

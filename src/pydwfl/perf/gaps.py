@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import compress, count
 from typing import NamedTuple
 
+from pydwfl.binaries.files.search_path import SearchPath
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.libdw.library import version
 from pydwfl.perf.batcher import Batcher
@@ -59,26 +60,34 @@ def find_gaps(batcher: Batcher, *, in_dwarf: bool) -> Gaps:
         path, found = module.name or "", {}
         if module.is_kernel_page or "/jitted-" in path:  # no build or package mends these
             continue
+        for_stripped = _for_stripped(module, batcher.walker.finder.search_path)
         nameless = [site for site in own if sites.shared[sites.positions[site]].function is None]
         if nameless and not module.binary.full_table:
-            found[Gap(path, "symbols", _for_stripped(module))] = nameless
+            found[Gap(path, "symbols", for_stripped)] = nameless
         if in_dwarf:
             named = set(own).difference(*found.values())
-            found |= _in_dwarf(module, batcher.walker.namer, {site: sites.addresses[site] for site in named})
+            addresses = {site: sites.addresses[site] for site in named}
+            found |= _in_dwarf(module, batcher.walker.namer, addresses, for_stripped)
         for gap, affected in found.items():
             gaps.frames[gap] += sum(map(frames.__getitem__, affected))
             gaps.leaves[gap] += sum(map(leaves.__getitem__, affected))
     return gaps
 
 
-def _for_stripped(module: FileModule) -> str:
+def _for_stripped(module: FileModule, search_path: SearchPath) -> str:
     elf = module.binary.elf
-    if elf.build_id or elf.section(".gnu_debuglink"):
-        return "install the debug packages, set DEBUGINFOD_URLS, or pass unstripped -g builds with --search"
-    return "build with -g, and do not strip"
+    if module.has_go:
+        return "build without -ldflags='-s -w', and do not strip"
+    if not elf.build_id and not elf.section(".gnu_debuglink"):
+        return "build with -g, and do not strip"
+    server = "" if search_path.uses_debuginfod else ", set DEBUGINFOD_URLS"
+    search = "add {} to a tree that is searched" if search_path.searches else "pass {} with --search"
+    return f"install the debug packages{server}, or {search.format('unstripped -g builds')}"
 
 
-def _in_dwarf(module: FileModule, namer: Namer, addresses: dict[int, int]) -> dict[Gap, list[int]]:
+def _in_dwarf(
+    module: FileModule, namer: Namer, addresses: dict[int, int], for_stripped: str
+) -> dict[Gap, list[int]]:
     """The sites that each gap affects, given the address of each."""
     from pydwfl.native.symbols.dwarf import Coverage
 
@@ -89,7 +98,7 @@ def _in_dwarf(module: FileModule, namer: Namer, addresses: dict[int, int]) -> di
         by_coverage[index.coverage(address) if index else Coverage.NO_UNIT].append(site)
     # A file that kept its symbols, and names no debug file, most likely never had DWARF.
     was_stripped = not binary.elf.section(".symtab") or binary.elf.section(".gnu_debuglink")
-    remedy = _for_stripped(module) if was_stripped and not holder else "build with -g"
+    remedy = for_stripped if was_stripped and not holder else "build with -g"
     undescribed = by_coverage[Coverage.NO_UNIT]
     if index:  # the linker's stubs and `_start` have no DWARF, however the program is built
         symbols = zip(

@@ -49,15 +49,13 @@ class JitFindings:
         both._has_guessed_order = self._has_guessed_order or other._has_guessed_order
         return both
 
-    def notes(self) -> list[str]:
-        """Why generated code lacks names or callers, and what to do about it."""
+    def notes(self, for_map: str | None) -> list[str]:
+        """Why generated code lacks names or callers, and what to do. Without `for_map`, no map is missed."""
         notes = list(self._problems)
-        if lacking := self._lacking.bit_count():
+        if for_map and (lacking := self._lacking.bit_count()):
             others = f", and likewise for {lacking - 1} more" if lacking > 1 else ""
             notes.append(
-                f"A process ran generated code, but there is no {self._first_lacked}{others}: have the JIT "
-                "write a perf map or jitdump (python -X perf, node --perf-prof), and copy it beside the "
-                "recording."
+                f"A process ran generated code, but there is no {self._first_lacked}{others}: {for_map}."
             )
         if self._stray:
             notes.append(f"{self._stray} is named for another pid, and was matched by its addresses.")

@@ -6,10 +6,14 @@ from typing import NamedTuple
 
 from pydwfl import arch
 from pydwfl.binaries.files.lookup import OVERWRITTEN
+from pydwfl.binaries.files.search_path import SearchPath
+from pydwfl.binaries.files.trees import HOST
 from pydwfl.libdw.library import too_old_for
 from pydwfl.native.records.constants import RecordType
 from pydwfl.native.unwind.sites import ENDS
+from pydwfl.perf.advice import Advisor, first_few
 from pydwfl.perf.batcher import Batcher
+from pydwfl.perf.causes import causes_of
 from pydwfl.perf.findings import FileUse as FileUse
 from pydwfl.perf.findings import Findings, file_use, findings_of, joined
 from pydwfl.perf.format.stream import RecordStream
@@ -18,7 +22,6 @@ from pydwfl.perf.host import HostFiles
 from pydwfl.perf.selection import HOW_TO_RECORD_SWITCHES, OFF_CPU, Selection
 from pydwfl.unwind.modules import is_anonymous
 
-_LARGEST_STACK_COPY = 65528
 _MOST_SWITCHES = 0.95  # a few always lack a sample, such as those under way when recording starts
 
 
@@ -47,20 +50,23 @@ def summarise(
     findings = reduce(joined, [*earlier, findings_of(batcher)])
     ends: dict[str, int] = {end: findings.ends[end] for end in ENDS if findings.ends[end]}
     files = _needed_files(findings)
+    advisor = Advisor(stream, ends, causes_of(batcher), [use.path for use in files])
+    map_timeouts = batcher.loop.native.map_timeouts
     advice = [
         *_advice_on_cpus(stream, batcher, ends),
         *_advice_on_recording(stream, batcher, ends, selection),
         *_advice_on_switches(stream, batcher, selection),
-        *_advice_on_ends(stream, findings, files, walker.max_stack),
-        *_advice_on_identity(stream, system.host, findings.unconfirmed, files),
+        *_advice_on_files(findings, files, walker.finder.search_path),
+        *advisor.on_ends(walker.max_stack, is_unmapped_explained=bool(map_timeouts or system.lost)),
+        *_advice_on_identity(stream, system.host, findings.unconfirmed, files, advisor),
         *findings.search_notes,
-        *findings.jit.notes(),
+        *findings.jit.notes(advisor.for_missing_map()),
         *findings.kernel.notes(),
     ]
-    if count := batcher.loop.native.map_timeouts:
+    if map_timeouts:
         advice.append(
-            f"perf ran out of time listing the mappings of {count} of the running processes, so stacks in "
-            "them may end as unmapped: record with a longer --proc-map-timeout, such as 5000."
+            f"perf ran out of time listing the mappings of {map_timeouts} of the running processes, so "
+            "stacks in them may end as unmapped: record with a longer --proc-map-timeout, such as 5000."
         )
     if system.lost:
         advice.append(
@@ -102,25 +108,24 @@ def _needed_files(findings: Findings) -> list[FileUse]:
 
 
 def _advice_on_identity(
-    stream: RecordStream, host: HostFiles, unconfirmed: list[str], files: list[FileUse]
+    stream: RecordStream, host: HostFiles, unconfirmed: list[str], files: list[FileUse], advisor: Advisor
 ) -> list[str]:
     advice = []
+    for_ids = (
+        "link with -Wl,--build-id" if advisor.was_passed("--buildid-mmap") else "record with --buildid-mmap"
+    )
     if unconfirmed:
         advice.append(
             f"This was recorded on {stream.hostname or 'an unknown host'} with no build id for "
-            f"{_first_few(unconfirmed)}, so this host's own were used unchecked: if they may differ, "
-            "pass --symfs, or record with --buildid-mmap."
+            f"{first_few(unconfirmed)}, so this host's own were used unchecked: if they may differ, "
+            f"pass --symfs, or {for_ids}."
         )
     if paths := [use.path for use in files if host.is_ambiguous(use.path)]:
         advice.append(
-            f"Several files ran as {_first_few(list(dict.fromkeys(paths)))}, and the recording does not "
-            "identify each, so frames in them may be missing or wrong: record with --buildid-mmap."
+            f"Several files ran as {first_few(list(dict.fromkeys(paths)))}, and the recording does not "
+            f"identify each, so frames in them may be missing or wrong: {for_ids}."
         )
     return advice
-
-
-def _first_few(paths: list[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if paths[3:] else "")
 
 
 def _advice_on_cpus(stream: RecordStream, batcher: Batcher, ends: dict[str, int]) -> list[str]:
@@ -173,16 +178,20 @@ def _advice_on_recording(
     return []
 
 
-def _advice_on_ends(
-    stream: RecordStream, findings: Findings, files: list[FileUse], max_stack: int
-) -> list[str]:
-    advice, ends = [], findings.ends
+def _for_absent_files(search_path: SearchPath) -> str:
+    symfs = "Give the recorded machine's files with --symfs ROOT"
+    if search_path.root is not HOST:
+        symfs = "The root given as --symfs lacks those builds: add them at their recorded paths"
+    search = (
+        "add them to a tree that is searched" if search_path.searches else "give a build tree with --search"
+    )
+    bundle = "" if search_path.bundle else "; or run `pydwfl archive` on that machine, and read its bundle"
+    return f"{symfs}, or {search}{bundle}."
+
+
+def _advice_on_files(findings: Findings, files: list[FileUse], search_path: SearchPath) -> list[str]:
     absent = [use.path for use in files if use.is_absent]
-    if set(absent) - arch.KERNEL_PAGES:
-        advice.append(
-            "Give the recorded machine's files with --symfs ROOT, or a build tree with --search; "
-            "or run `pydwfl archive` there, and read its bundle."
-        )
+    advice = [_for_absent_files(search_path)] if set(absent) - arch.KERNEL_PAGES else []
     if "[vdso]" in absent:
         has_id = any(use.path == "[vdso]" and use.build_id for use in files)
         advice.append(
@@ -194,31 +203,4 @@ def _advice_on_ends(
             f"Code ran from {memfd}. If that is a library, pass its folder as --search; "
             "unless you record with --buildid-mmap, its file must have the memfd's name."
         )
-    if "truncated" in ends:
-        size = max(event.user_stack_size for event in stream.events)
-        if size < _LARGEST_STACK_COPY:
-            larger = min(max(4 * size, 8192), _LARGEST_STACK_COPY)
-            advice.append(f"Stacks were cut at {size} bytes: record with --call-graph dwarf,{larger}.")
-        else:
-            advice.append(
-                "Stacks outgrew the most that perf can copy: use frame pointers and --call-graph fp."
-            )
-    cut_in = [use.path for use in files if use.stacks_cut and not use.is_absent]
-    if without_cfi := [path for path in cut_in if path not in findings.needing_newer_libdw]:
-        advice.append(
-            f"Some code has no unwind information ({_first_few(without_cfi)}): "
-            "build with -fasynchronous-unwind-tables, or provide its debug file."
-        )
-    if count := findings.cut_in_generated_code:
-        advice.append(
-            f"{count} of the stacks ended in code generated at run time: have the JIT keep frame pointers "
-            "(java -XX:+PreserveFramePointer) or write a jitdump; CPython needs only its perf map."
-        )
-    if "skid" in ends:
-        advice.append(
-            f"{ends['skid']} of the stacks have no callers, because a precise event's registers are from "
-            "after its instruction: name an event without :p or :P, as with -e cycles."
-        )
-    if "max-stack" in ends:
-        advice.append(f"Stacks were cut at {max_stack} frames: raise --max-stack.")
     return advice

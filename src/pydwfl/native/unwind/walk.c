@@ -166,8 +166,12 @@ static int step(pd_walk *walk)
         return plan(walk);
     if (site->is_planted)
         return mark_as_trampoline(walk) ? walk_finish(walk, PD_COMPLETE) : PD_NO_MEMORY;
-    if (site->switches_stack)
-        return walk->memory.read_word ? PD_SWITCH_STACK : walk_finish(walk, site->end);
+    if (site->switches_stack && walk->memory.read_word)
+        return PD_SWITCH_STACK;
+    if (site->switches_stack) { /* it may not have left its stack yet, or not have needed to */
+        walk->failure = site->end;
+        return fall_back(walk);
+    }
     uint8_t result = walk->process.cpu->result;
     if (site->follows_clone && !(walk->registers.known & slot_bit(result)))
         return walk_finish(walk, PD_NO_UNWIND_INFO);

@@ -14,8 +14,10 @@ def plan_fallback(
     if not is_mapped:
         return Fallback.WILD_CALL, _rule_at_entry(arch)
     if not is_generated:
-        if point is None or point.go_function_name:  # Go's steps do not update the frame pointer
+        if point is None:
             return Fallback.NONE, None
+        if point.go_function_name:  # Go's steps do not update the frame pointer
+            return (Fallback.NONE, None) if has_cfi else (Fallback.BY_CODE, code.rule_without_cfi(point))
         if code.file_code(point).outermost.is_jumped_to_from_entry(point.address):
             return Fallback.ROOT, None
         if has_cfi:
