@@ -64,6 +64,13 @@ def test_info_reads_on_too(stream):
         assert json.loads(process.communicate(stream[1])[0])["samples"] == 2 * SAMPLES
 
 
+def test_archive_reads_on_too(stream, tmp_path):
+    with reading(stream, "archive", "-", "-o", bundle := tmp_path / "bundle.tar") as process:
+        interrupt(process)
+        process.communicate(stream[1])
+    assert json.loads(pydwfl("info", bundle, "--json").stdout)["samples"] == 2 * SAMPLES
+
+
 def test_a_script_reaches_trace_end(stream, tmp_path):
     script = put(tmp_path / "script.py", b"def trace_end(): print('the end')")
     with reading(stream, "script", script, "-i", "-") as process:

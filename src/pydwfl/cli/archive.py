@@ -6,6 +6,7 @@ from typing import Any
 
 from pydwfl.cli import options
 from pydwfl.cli.console import reading_progress, say
+from pydwfl.cli.signals import read_pipes_to_the_end
 from pydwfl.cli.summary import conclude
 from pydwfl.errors import UsageError
 from pydwfl.output.archive import write_archive
@@ -35,6 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         "vmlinux": arguments.vmlinux,
     }
     refuse_to_overwrite(output, [file, arguments.kallsyms, arguments.vmlinux, arguments.buildid_dir])
+    read_pipes_to_the_end([file])
     # Whoever reads the bundle may ask for deeper stacks, which may reach more files.
     opener = Opener(inline=False, demangle=False, by_function=True, max_stack=LARGEST_MAX_STACK, **keywords)
     with destination(output) as out:
