@@ -48,6 +48,7 @@ def test_stitching_and_a_larger_copy_are_advised_and_work(tmp_path):
     ends, stitched_advice = read(short, stitch=True)
     assert ends["stitched"] > 0.3
     assert "--stitch" not in stitched_advice
+    assert "inferred" in stitched_advice
     ends, advice = read(recorded(re.search(r"--call-graph dwarf,(\d+)", advice)[1]))
     assert ends["complete"] > 0.9
     assert "dwarf," not in advice

@@ -66,6 +66,8 @@ class Advisor:
         return flag in self._command
 
     def on_ends(self, max_stack: int, is_unmapped_explained: bool) -> Iterator[str]:
+        if "stitched" in self._ends:  # a graph draws them among the complete ones
+            yield "The outer frames of stitched stacks are inferred from other samples, and may be wrong."
         if self._is_common("truncated"):
             yield from self._on_truncated()
         if self._is_common("other-stack"):

@@ -1,8 +1,10 @@
 """Stripped Go programs, against Go's own tracebacks and against the DWARF of the same build."""
 
 import os
+import re
 import shutil
 from functools import cache
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -11,6 +13,7 @@ import pydwfl
 
 from support import ROOT, program, run
 from support.cores import core_of
+from support.frames import unwind
 from support.machines import MACHINES
 from support.names import locate, open_binary
 from support.native_perf import record
@@ -139,3 +142,27 @@ def test_recorded_stacks_end_at_their_start_or_where_they_switch(tmp_path, flags
     assert ends_through("main.descend") == {("runtime.goexit", "complete")}
     assert ends_through("runtime.newstack") == {("runtime.morestack", "other-stack")}
     assert ends_through("runtime.park_m") <= {("runtime.mcall", "complete")}
+
+
+def test_a_switch_that_has_not_happened_yet_is_stepped_through_in_a_copy(tmp_path):
+    path, sp = tmp_path / "goroutines", 0x7000_0000
+    run("go", "build", "-o", path, PROGRAMS / "goroutines.go")
+
+    def instructions(function):
+        listing = run("go", "tool", "objdump", "-s", rf"^runtime\.{function}(\.abi0)?$", path)
+        return [(int(at, 16), text) for at, text in re.findall(r"\t(0x\w+)\t+\w+\t+(.*)", listing)]
+
+    caller, switch = instructions("gcStart"), instructions("systemstack")
+    back = next(at for (_, text), (at, _) in pairwise(caller) if "CALL runtime.systemstack" in text)
+    pc, root = switch[1][0], instructions("goexit")[1][0]
+    saved = [0] * ("PUSHQ BP" in switch[0][1])
+    space = pydwfl.AddressSpace()
+    space.map(0x400000, 0x400000 + path.stat().st_size, 0, path)
+
+    def stack_with(word):
+        words = [*saved, word, *[root] * 100]
+        memory = pydwfl.StackCopy(sp, b"".join(each.to_bytes(8, "little") for each in words))
+        return unwind(space, pydwfl.Registers("x86_64", pc=pc, sp=sp), memory)
+
+    assert stack_with(back) == ([pc, back, root], "complete")
+    assert stack_with(back + 1) == ([pc], "other-stack")
