@@ -115,26 +115,28 @@ def test_samples_in_one_go_are_as_single_ones(monkeypatch, from_own_thread, runn
 
 
 # It calls the library of each name from the Python function of that name, and swaps them when it is told to.
+# It swaps back after so many stops.
 SWAPPER = """
-import ctypes, _ctypes, select, sys
-def spin(name):
+import ctypes, _ctypes, resource, select, sys
+stops = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+def spin(name, last_stop=1e9):
     library = ctypes.CDLL(f"{sys.argv[1]}/{name}.so")
-    while not select.select([0], [], [], 0)[0]: getattr(library, name)()
-    input()
+    while not select.select([0], [], [], 0)[0] and stops() < last_stop: getattr(library, name)()
     _ctypes.dlclose(library._handle)
-def aa(): spin("aa")
-def bb(): spin("bb")
+def aa(): spin("aa"), input()
+def bb(): spin("bb", stops() + int(sys.argv[2]))
 print("ready", flush=True)
-aa(), bb()
+aa(), bb(), aa()
 """
 
 
-def test_a_library_that_is_swapped_amid_samples_in_one_go_gives_no_false_name(tmp_path):
+@pytest.mark.parametrize("stops", [6, 1_000_000])
+def test_a_library_that_is_swapped_amid_samples_in_one_go_gives_no_false_name(tmp_path, stops):
     for name in "aa", "bb":
         source = f"void {name}(void) {{ for (volatile int i = 0; i < 999999; i++); }}"
         run("gcc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / f"{name}.so", input=source)
     with (
-        started(sys.executable, "-c", SWAPPER, tmp_path, states=None) as child,
+        started(sys.executable, "-c", SWAPPER, tmp_path, str(stops), states=None) as child,
         pydwfl.attach(child.pid, python=True, inline=False) as process,
     ):
 
@@ -145,5 +147,5 @@ def test_a_library_that_is_swapped_amid_samples_in_one_go_gives_no_false_name(tm
             return [functions(stack)[0] for stack in inside]
 
         wait_until(lambda: len(caught(500_000)) > 16)
-        Timer(0.07, child.tell, [""]).start()
-        wait_until(lambda: "bb" in caught(7_000_000))
+        (swap := Timer(0.03, child.tell, [""])).start()
+        wait_until(lambda: ("bb" in caught(7_000_000) or stops == 6) and not swap.is_alive())

@@ -55,6 +55,7 @@ class Bursts:
         if moments:
             self._ticks, self._next_pause = min(2 * self._ticks, _MOST_TICKS), 0
         else:
+            sampler.map.check_files_in_use()
             self._pause, self._next_pause = self._next_pause, min(2 * self._next_pause + 1, _LONGEST_PAUSE)
         return moments
 
@@ -77,7 +78,9 @@ class Bursts:
                     thread.traced.watch(
                         opened(f"task/{thread.tid}/{'schedstat' if turns else 'stat'}"), turns
                     )
-                burst = Burst(self._room, times, opened("task"), running_only)
+                # Otherwise a library could be swapped out and be back before the burst ends.
+                links = {f"../{region.link}": region.path for region in self._sampler.map.in_use}
+                burst = Burst(self._room, times, opened("task"), links, running_only)
             except OSError as error:  # a thread has ended, or there are too few descriptors
                 if error.errno is None:
                     raise

@@ -68,6 +68,8 @@ class ProcessMap:
         self._files: dict[int, tuple[Region, str, _FileVersion | None]] = {}
         self._restless_until = self._next_precaution = 0.0
         self.code: dict[Region, FileRequest] = {}
+        self.in_use: set[Region] = set()
+        """The files in `code` that some stack has passed through."""
         self.space = AddressSpace()
         self.generated = JitFunctions(folder.own_pid(), JitSearchPath(Folder(root) if root else HOST))
         self.refresh()
@@ -110,7 +112,15 @@ class ProcessMap:
             self.code = {each: request for each, request in self.code.items() if each != region}
             self._code_lines, self._restless_until = [], time.monotonic() + _RESTLESS_SECONDS
             return False
-        return version is not None and self._folder.mapped_path(region) == region.path
+        if is_there := version is not None and self._folder.mapped_path(region) == region.path:
+            self.in_use.add(region)
+        return is_there
+
+    def check_files_in_use(self) -> None:
+        if gone := {region for region in self.in_use if self._folder.mapped_path(region) != region.path}:
+            self.in_use -= gone
+            with suppress(InputError):  # the next sample tells that it has exited
+                self.refresh()
 
     def is_restless(self) -> bool:
         """Whether a file was unmapped of late. It could then be back before `confirms` notices."""
@@ -149,7 +159,7 @@ class ProcessMap:
         self._restore_code(space, code, parts, chroot)
         if any(request.path != ANONYMOUS for region, request in self.code.items() if region not in code):
             self._restless_until = time.monotonic() + _RESTLESS_SECONDS
-        self.code, self.space = code, space
+        self.code, self.space, self.in_use = code, space, self.in_use & code.keys()
         self._index_code()
         return True
 
@@ -180,7 +190,7 @@ class ProcessMap:
             if request.path != ANONYMOUS and region.path.startswith("/"):
                 path = self._root + request.path
                 if path.endswith(DELETED):  # only root may follow this link
-                    path = f"/proc/{self._tid}/map_files/{region.start:x}-{region.end:x}"
+                    path = f"/proc/{self._tid}/{region.link}"
                 self._files[2 * number + 1] = known.get(region) or (region, path, _version(path))
 
     def _identify(self, region: Region, parts: list[Region], chroot: str) -> FileRequest:
@@ -214,7 +224,7 @@ class ProcessMap:
     def _image(self, region: Region, parts: list[Region], request: FileRequest) -> bytes | None:
         """The bytes of a file that is no longer at its path; None if the finder has it elsewhere."""
         # Only root may follow the first of these links.
-        for link in f"map_files/{region.start:x}-{region.end:x}", "exe":
+        for link in region.link, "exe":
             with suppress(OSError, InputError):
                 if os.readlink(link_path := f"/proc/{self._tid}/{link}") == region.path:
                     return _read_file(link_path)

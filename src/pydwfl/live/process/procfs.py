@@ -24,6 +24,11 @@ class Region(NamedTuple):
     inode: int
     path: str
 
+    @property
+    def link(self) -> str:
+        """In the process's folder, the link to the file that is mapped at exactly these addresses."""
+        return f"map_files/{self.start:x}-{self.end:x}"
+
 
 def parse_maps(text: bytes) -> list[Region]:
     return [
@@ -116,9 +121,8 @@ class ProcessFolder:
         return []
 
     def mapped_path(self, region: Region) -> str | None:
-        """The path of the file that is mapped at exactly those addresses, if any."""
         try:
-            return os.readlink(f"map_files/{region.start:x}-{region.end:x}", dir_fd=self._fd)
+            return os.readlink(region.link, dir_fd=self._fd)
         except OSError:
             return None
 

@@ -1,7 +1,7 @@
 """Stops threads, copies their registers and memory, and resumes them, in one call into C."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -77,13 +77,22 @@ class BurstRoom:
 
 
 class Burst:
-    """Samples of one process at several times, in nanoseconds of the monotonic clock."""
+    """Samples of one process at several times, in nanoseconds of the monotonic clock.
+
+    It ends when one of the `links`, named from the task folder, has another target.
+    """
 
     def __init__(
-        self, room: BurstRoom, times: Sequence[int], task_folder_fd: int, running_only: bool
+        self,
+        room: BurstRoom,
+        times: Sequence[int],
+        task_folder_fd: int,
+        links: Mapping[str, str],
+        running_only: bool,
     ) -> None:
         self._room, self._times = room, ffi.new("int64_t[]", times)
-        settings = self._times, len(times), LONGEST_LAG_NS, task_folder_fd, running_only
+        self._links = ffi.new("char[]", os.fsencode("".join(f"{k}\0{v}\0" for k, v in links.items())))
+        settings = self._times, len(times), LONGEST_LAG_NS, task_folder_fd, self._links, running_only
         self.native = ffi.new("pd_burst *", (*settings, room.arena, _ARENA_BYTES, room.snapshots))
 
     def times(self) -> list[int]:

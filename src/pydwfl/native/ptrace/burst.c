@@ -1,7 +1,7 @@
 /* Takes several samples in a row. A burst ends as soon as anything needs a decision. */
 #include "ptrace/internal/burst.h"
 
-#include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -65,6 +65,18 @@ static int prepare_snapshots(const pd_trace *trace, size_t arena_used, pd_traced
     return count;
 }
 
+static bool has_same_links(const pd_burst *burst)
+{
+    char found[PATH_MAX];
+    for (const char *name = burst->links, *target; *name; name = target + strlen(target) + 1) {
+        target = name + strlen(name) + 1;
+        ssize_t size = readlinkat(burst->task_folder_fd, name, found, sizeof found);
+        if (size != (ssize_t)strlen(target) || memcmp(found, target, (size_t)size) != 0)
+            return false;
+    }
+    return true;
+}
+
 void pd_run_burst(const pd_trace *trace, copy_function *copy)
 {
     pd_burst *burst = trace->burst;
@@ -80,6 +92,8 @@ void pd_run_burst(const pd_trace *trace, copy_function *copy)
         tick.threads = chosen;
         tick.thread_count = (size_t)count;
         copy(&tick);
+        if (count && !has_same_links(burst))
+            return;
         for (int i = 0; i < count; i++) {
             if (chosen[i]->error)
                 return;

@@ -38,6 +38,7 @@ typedef struct {
     size_t tick_count;
     int64_t longest_lag;
     int task_folder_fd;
+    const char *links; /* "NAME\0TARGET\0" for each link, from that folder, that must stay as it is; then "\0" */
     bool running_only; /* otherwise a thread that falls asleep ends the burst */
     uint8_t *arena;    /* for the stacks */
     size_t arena_size;
