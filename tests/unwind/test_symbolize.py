@@ -151,3 +151,13 @@ def test_many_samples_in_one_call(x86):
     for wrong in [space], [(space, registers)], [(registers, space, whole)]:
         with pytest.raises(pydwfl.Error, match="each sample"):
             Unwinder().unwind_many(wrong)
+
+
+def test_the_answer_does_not_burden_the_cycle_collector():
+    space = AddressSpace()
+    space.map(BASE, BASE + 0x1000, 0, DEMO)
+    answers = Unwinder(lines=True).symbolize(space, range(BASE + 0x280, BASE + 0x720, 4))
+    named = [frame for frames in answers for frame in frames if frame.function]
+    assert any(frame.inlined for frame in named)
+    assert not any(map(gc.is_tracked, named))
+    assert gc.isenabled()

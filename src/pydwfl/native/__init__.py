@@ -6,7 +6,7 @@ types `ffi` and `lib`. Its classes, such as `pd_walk` and `Pointer`, exist only 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from pydwfl.errors import LibraryError
@@ -60,9 +60,18 @@ def column(structs: Struct | Array[_Struct], count: int, field: str) -> list[int
     return numbers[member.offset // size :: stride // size].tolist()
 
 
+def untrack(tuples: Iterable[tuple[object, ...]]) -> None:
+    """Hides from the cycle collector tuples that hold only text, numbers and such tuples.
+
+    Python does that for plain tuples, but searches named ones at every collection.
+    """
+    listed = list(tuples)
+    lib.pd_untrack_tuples(id(listed))
+
+
 def own_memory(address: int, size: int) -> bytes:
     """A copy of this process's memory, which must be mapped."""
     return ffi.buffer(ffi.cast("char *", address), size)[:]
 
 
-__all__ = ["column", "enough_memory", "ffi", "lib", "own_memory", "without_gil"]
+__all__ = ["column", "enough_memory", "ffi", "lib", "own_memory", "untrack", "without_gil"]

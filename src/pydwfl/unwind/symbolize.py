@@ -5,11 +5,12 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import repeat
+from itertools import chain, repeat
 
 from pydwfl.binaries.files.trees import HOST
 from pydwfl.errors import UsageError, checked_word
 from pydwfl.model import Frame, Location, frames_at
+from pydwfl.native import untrack
 from pydwfl.unwind.space import Mappings
 from pydwfl.unwind.walker import Walker
 
@@ -49,6 +50,7 @@ def frames_of(
     sites, in_order = walker.sites, sorted(set(addresses))  # neighbours share most of their DWARF
     numbers = walker.walk.find_sites(walker.naming_view(mappings), in_order, walker.serve)
     with _no_collections():
+        known = len(sites.shared)
         sites.name_all()
         shared, anchors, located = sites.shared, sites.anchors, {}
         for address, number in zip(in_order, numbers, strict=True):  # `sites.locations` would keep them all
@@ -57,7 +59,11 @@ def frames_of(
             located[address] = shared[position].moved(distance) if distance else shared[position]
         if unmapped := [address for address, location in located.items() if location.module is None]:
             located |= kernel().locate(unmapped)
-        return [frames_at(located[address], address, True, "recorded") for address in addresses]
+        answers = [frames_at(located[address], address, True, "recorded") for address in addresses]
+        inlined = [location.inlined for location in shared[known:] if location.inlined]
+        frames = (frame for each in answers for frame in each if type(frame) is Frame)
+        untrack(chain(frames, shared[known:], inlined, *inlined))
+        return answers
 
 
 @contextmanager

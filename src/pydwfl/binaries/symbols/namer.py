@@ -66,11 +66,12 @@ class Namer:
         ids, distances = binary.symbols.ids(addresses), _distances_to_file(binary.elf, addresses)
         if binary in self._described:
             ids = list(map(self._described[binary].__getitem__, ids))
-        source_keys = index.keys(addresses) if index else []
         keys: Sequence[Hashable] = ids
         if starts := self._starts_of_nameless(binary, addresses, ids):  # a negated start is no symbol's id
             keys = [id_ or -starts.get(address, 0) for id_, address in zip(ids, addresses, strict=True)]
         if index:
+            is_code = b"\1" * len(keys) if self.like_perf else bytes(map(bool, keys))
+            source_keys = index.keys(addresses, is_code)
             keys = list(zip(keys, source_keys, strict=True))
         if distances and distances.count(distances[0]) < len(distances):
             keys = list(zip(keys, distances, strict=True))

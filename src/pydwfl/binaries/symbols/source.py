@@ -1,7 +1,7 @@
 """What DWARF says about an address: the calls inlined there, and the line."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from pydwfl.binaries.symbols.demangle import demangle, is_mangled
 from pydwfl.model import InlinedCall
@@ -17,16 +17,9 @@ _new = tuple.__new__  # a third of the cost of a named tuple's constructor
 
 SourcePosition: TypeAlias = tuple[str | None, int | None, tuple[InlinedCall, ...]]
 """The `file`, `line` and `inlined` of a Location."""
-
-
-class _Call(NamedTuple):
-    """What is known of an inlined call whatever the address. Its host is the physical function."""
-
-    function: str | None
-    symbol: str | None
-    callers: tuple[InlinedCall, ...]
-    host_file: str | None
-    host_line: int | None
+_Call: TypeAlias = tuple[str | None, str | None, tuple[InlinedCall, ...], str | None, int | None]
+"""What is known of an inlined call at any address: its function, symbol and callers, then the file and line
+in the physical function."""
 
 
 class SourceIndex:
@@ -43,9 +36,12 @@ class SourceIndex:
         self._calls: dict[int, _Call] = {}
         self._names: dict[object, tuple[str | None, str | None]] = {}
 
-    def keys(self, addresses: Sequence[int]) -> list[SourceKey]:
-        """For each address, a key to pass to `source`. Addresses with equal keys have equal answers."""
-        return self._index.find(addresses)
+    def keys(self, addresses: Sequence[int], is_code: bytes) -> list[SourceKey]:
+        """For each address, a key to pass to `source`. Addresses with equal keys have equal answers.
+
+        `is_code` is 0 for each address between functions, which is not worth a search of its whole unit.
+        """
+        return self._index.find(addresses, is_code)
 
     def source(self, key: SourceKey) -> SourcePosition:
         call_id, directory, path, line = key
@@ -64,16 +60,15 @@ class SourceIndex:
         found = self._index.call(call_id)
         function, symbol = self._names.get(found.function.addr) or self._read_names(found.function)
         file = line = None
+        callers: tuple[InlinedCall, ...] = ()
         if self._lines:
             site = found.site
             file, line = self._paths[site.directory, site.file], site.line or None
         if caller_id := found.caller:
             caller = self._calls.get(caller_id) or self._read_call(caller_id)
-            callers = (_new(InlinedCall, (caller.function, caller.symbol, file, line)), *caller.callers)
-            call = _new(_Call, (function, symbol, callers, caller.host_file, caller.host_line))
-        else:
-            call = _new(_Call, (function, symbol, (), file, line))
-        self._calls[call_id] = call
+            callers = (_new(InlinedCall, (caller[0], caller[1], file, line)), *caller[2])
+            file, line = caller[3:]
+        call = self._calls[call_id] = function, symbol, callers, file, line
         return call
 
     def _read_names(self, entry: Entry) -> tuple[str | None, str | None]:

@@ -79,14 +79,15 @@ class DwarfIndex:
         self._index = ffi.gc(index, lib.pd_source_destroy)
         self._scopes = ffi.gc(enough_memory(lib.pd_scopes_create()), lib.pd_scopes_destroy)
 
-    def find(self, addresses: Sequence[int]) -> list[SourceKey]:
+    def find(self, addresses: Sequence[int], is_code: bytes) -> list[SourceKey]:
         """The innermost inlined call and the line at each address. Zero stands for none."""
         count = len(addresses)
         call_ids = ffi.new("uint32_t[]", count)
         rows = ffi.new("pd_source_line[]", count) if self._lines else ffi.NULL
         packed = ffi.from_buffer("uint64_t[]", array("Q", addresses))
+        flags = ffi.from_buffer("uint8_t[]", is_code)
         without_gil(lib.pd_source_find)(
-            self._index, packed, count, call_ids if self._inline else ffi.NULL, rows
+            self._index, packed, flags, count, call_ids if self._inline else ffi.NULL, rows
         )
         words = iter(ffi.unpack(ffi.cast("uintptr_t *", rows), 3 * count)) if self._lines else repeat(0)
         return list(zip(ffi.unpack(call_ids, count), words, words, words, strict=False))

@@ -125,11 +125,11 @@ static bool visit_for_calls(Walk *walk, Dwarf_Die *die, uint32_t *call)
 }
 
 /* Functions inside functions or classes are rare, and finding them means reading the whole unit. */
-static Function *function_at(pd_source_index *index, uint32_t unit_number, uint64_t address)
+static Function *function_at(pd_source_index *index, uint32_t unit_number, uint64_t address, Progress most)
 {
     Unit *unit = &index->units.items[unit_number];
     const Span *span;
-    while (!(span = spans_greatest(&unit->functions, address)) && unit->progress != ALL_FUNCTIONS) {
+    while (!(span = spans_greatest(&unit->functions, address)) && unit->progress < most) {
         Walk walk = {visit_for_all_functions, index, unit_number, &unit->functions, NULL};
         if (unit->progress++ == UNREAD) {
             unit->full_root = pd_dwarf_full_unit(&unit->root, index->folder);
@@ -194,15 +194,16 @@ void pd_source_destroy(pd_source_index *index)
     free(index);
 }
 
-void pd_source_find(pd_source_index *index, const uint64_t *addresses, size_t count, uint32_t *calls,
-                    pd_source_line *lines)
+void pd_source_find(pd_source_index *index, const uint64_t *addresses, const uint8_t *is_code, size_t count,
+                    uint32_t *calls, pd_source_line *lines)
 {
     for (size_t i = 0; i < count; i++) {
         /* Of the units that define one inline function, the linker kept the first one's code. */
         const Span *unit = spans_least(&index->unit_spans, addresses[i]);
         if (!unit)
             continue;
-        Function *function = function_at(index, unit->value, addresses[i]);
+        Progress most = is_code[i] ? ALL_FUNCTIONS : OUTER_FUNCTIONS;
+        Function *function = function_at(index, unit->value, addresses[i], most);
         if (calls && function)
             calls[i] = call_at(index, unit->value, function, addresses[i]);
         if (lines)
@@ -213,7 +214,7 @@ void pd_source_find(pd_source_index *index, const uint64_t *addresses, size_t co
 Dwarf_Die pd_source_host(pd_source_index *index, uint64_t address, bool must_inline)
 {
     const Span *unit = spans_least(&index->unit_spans, address);
-    Function *function = unit ? function_at(index, unit->value, address) : NULL;
+    Function *function = unit ? function_at(index, unit->value, address, ALL_FUNCTIONS) : NULL;
     if (function && must_inline)
         call_at(index, unit->value, function, address); /* for it to be indexed */
     return function && (!must_inline || function->calls.count) ? function->die : (Dwarf_Die){0};
@@ -228,7 +229,7 @@ pd_coverage pd_source_coverage(pd_source_index *index, uint64_t address)
     uint8_t type;
     if (dwarf_cu_info(unit->root.cu, NULL, &type, NULL, NULL, NULL, NULL, NULL) != 0 || type != DW_UT_skeleton)
         return PD_WHOLE_UNIT;
-    function_at(index, span->value, address); /* looks for the split file */
+    function_at(index, span->value, address, OUTER_FUNCTIONS); /* looks for the split file */
     return unit->full_root.addr == unit->root.addr ? PD_SKELETON_UNIT : PD_WHOLE_UNIT;
 }
 

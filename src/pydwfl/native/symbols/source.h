@@ -22,9 +22,9 @@ pd_source_index *pd_source_create(Dwarf *dwarf, const char *folder);
 void pd_source_destroy(pd_source_index *index);
 
 /* For each address, the id of the innermost inlined call (0 for none) and the line.
-   Either output may be NULL, and must otherwise be zeroed. */
-void pd_source_find(pd_source_index *index, const uint64_t *addresses, size_t count, uint32_t *calls,
-                    pd_source_line *lines);
+   Either output may be NULL, and must otherwise be zeroed. A zero in `is_code` marks padding. */
+void pd_source_find(pd_source_index *index, const uint64_t *addresses, const uint8_t *is_code, size_t count,
+                    uint32_t *calls, pd_source_line *lines);
 /* The function at an address; its `addr` is NULL if there is none, or if `must_inline` and it inlines no call. */
 Dwarf_Die pd_source_host(pd_source_index *index, uint64_t address, bool must_inline);
 /* `id` must come from this index, and not be 0. The site costs a line table, so it is optional. */
