@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import sys
+import sysconfig
 import threading
 import time
 import timeit
@@ -103,15 +104,17 @@ def test_a_whole_sample(report, libdw_walk):
 
 
 def test_capture(report, tmp_path):
-    run("gcc", "-O2", "-shared", "-fPIC", PROGRAMS / "backtrace_cost.c", "-o", tmp_path / "cost.so")
-    printed = run(sys.executable, PROGRAMS / "capture_cost.py", tmp_path / "cost.so")
+    include, module = f"-I{sysconfig.get_path('include')}", tmp_path / "backtrace_cost.so"
+    run("gcc", "-O2", "-shared", "-fPIC", include, PROGRAMS / "backtrace_cost.c", "-o", module)
+    printed = run(sys.executable, PROGRAMS / "capture_cost.py", tmp_path)
     frames, ours, their_frames, theirs = map(float, printed.split())
-    ratio = (ours / frames) / (theirs / their_frames)  # ctypes adds some frames of its own
-    report.require(Goal(f"capture() of {frames:.0f} frames: times glibc's backtrace", ratio, at_most=3))
+    assert frames == DEPTH
+    assert their_frames <= DEPTH
+    report.require(Goal("capture() of 20 frames: times glibc's backtrace", ours / theirs, at_most=3))
 
 
 def test_symbolize(race, report, tmp_path):
-    """In the file that holds this Python's interpreter. Both programs start cold, and print their answers."""
+    """In the file that holds this Python's interpreter. Whole processes, which print their answers."""
     path = os.path.realpath(next(f.module for f in pydwfl.capture().frames if "_PyEval" in (f.symbol or "")))
     with open(path, "rb") as file:
         elf = ELFFile(file)
@@ -119,24 +122,15 @@ def test_symbolize(race, report, tmp_path):
             pytest.skip("needs a Python that was built with debug information")
         text = elf.get_section_by_name(".text")
         start, end, offset = text["sh_addr"], text["sh_addr"] + text["sh_size"], text["sh_offset"]
-        symbols = elf.get_section_by_name(".symtab").iter_symbols()
-        functions = [
-            s for s in symbols if s["st_info"]["type"] == "STT_FUNC" and start <= s["st_value"] < end
-        ]
-    code = sorted({each for s in functions for each in range(s["st_value"], s["st_value"] + s["st_size"])})
     addresses = tmp_path / "addresses"
-    addresses.write_text("".join(f"{each:#x}\n" for each in random.Random(1).sample(code, 10_000)))
+    drawn = random.Random(1).sample(range(start, end), 10_000)
+    addresses.write_text("".join(f"{each:#x}\n" for each in drawn))
     commands = {
         "pydwfl": Command([sys.executable, PROGRAMS / "symbolize.py", path, start, end, offset], addresses),
         "llvm-symbolizer": Command([program("llvm-symbolizer"), "-e", path], addresses),
     }
     ours, theirs = race("10,000 addresses with lines", commands, rounds=7)
-    # A library is loaded once, so the time that each program takes on no addresses is left out.
-    our_start, their_start = (
-        min(Command(c.arguments).measure().cpu for _ in range(7)) for c in commands.values()
-    )
-    ratio = (ours.cpu - our_start) / (theirs.cpu - their_start)
-    report.require(Goal("symbolize: CPU time over llvm-symbolizer's, after start-up", ratio, at_most=1))
+    report.require(Goal("symbolize: CPU time over llvm-symbolizer's", ours.cpu / theirs.cpu, at_most=1))
 
 
 def holdings():

@@ -1,6 +1,5 @@
 """symbolize.py FILE START END OFFSET < ADDRESSES: prints each frame's function and line."""
 
-import gc
 import sys
 
 import pydwfl
@@ -11,4 +10,3 @@ start, end, offset = (int(word) for word in sys.argv[2:])
 space.map(BASE + start, BASE + end, offset, sys.argv[1])
 answers = pydwfl.Unwinder(lines=True).symbolize(space, [BASE + int(line, 16) for line in sys.stdin])
 print("".join(f"{frame.function}\n{frame.file}:{frame.line}\n" for frames in answers for frame in frames))
-gc.freeze()  # spares the collections at exit, as the command line does
