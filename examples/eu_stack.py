@@ -1,14 +1,26 @@
-"""Prints what `eu-stack -s -r` does, with `pydwfl.libdw` alone.
+"""Prints what `eu-stack -s` does, with `pydwfl.libdw` alone.
 
 python examples/eu_stack.py -p PID
 python examples/eu_stack.py --core FILE [-e PROGRAM]
 """
 
 import argparse
+import ctypes
 import sys
 
 from pydwfl import Error
 from pydwfl.libdw import Dwfl
+
+CXX = ctypes.CDLL("libstdc++.so.6")  # libdw leaves names mangled
+CXX.__cxa_demangle.restype = ctypes.c_void_p
+
+
+def demangled(name):
+    if not name.startswith("_Z") or not (text := CXX.__cxa_demangle(name.encode(), None, None, None)):
+        return name
+    name = ctypes.string_at(text).decode()
+    CXX.free(ctypes.c_void_p(text))
+    return name
 
 
 def print_frame(dwfl, number, frame, digits):
@@ -16,7 +28,7 @@ def print_frame(dwfl, number, frame, digits):
     address = frame.pc if frame.is_activation else frame.pc - 1
     module = dwfl.addrmodule(address)
     name = module and module.addrname(address)
-    print(f"#{number:<2} 0x{frame.pc:0{digits}x}" + (f" {name}" if name else ""))
+    print(f"#{number:<2} 0x{frame.pc:0{digits}x}" + (f" {demangled(name)}" if name else ""))
     if source := module and module.getsrc(address):
         file, line, column = source
         print(f"    {file}" + (f":{line}" if line else "") + (f":{column}" if line and column else ""))

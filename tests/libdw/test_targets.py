@@ -58,6 +58,16 @@ def test_the_example_prints_a_process_as_eu_stack_does(threads):
     assert len(EXAMPLE.read_text().splitlines()) < 100
 
 
+def test_the_example_demangles(tmp_path):
+    source = "namespace n { template <class T> void stop(T *p) { *p = 0; } } int main() { n::stop<int>(0); }"
+    (tmp_path / "a.cpp").write_text(source)
+    run(program("g++"), "-g", tmp_path / "a.cpp", "-o", tmp_path / "a")
+    run(program("gdb"), "-batch", "-ex", "run", "-ex", f"gcore {tmp_path}/core", tmp_path / "a")
+    ours = printed(sys.executable, EXAMPLE, "--core", tmp_path / "core")
+    assert ours == printed(program("eu-stack"), "-s", "--core", tmp_path / "core")
+    assert " void n::stop<int>(int*)\n" in ours
+
+
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64", "s390x"])
 def test_the_example_prints_a_core_as_eu_stack_does(core, tmp_path, machine):
     arguments = ["--core", core]
