@@ -38,7 +38,7 @@ class SessionModule:
         return lib.dwfl_module_eh_cfi(self.handle, ffi.new("Dwarf_Addr *"))
 
     def debug_frame(self) -> Dwarf_CFI:
-        table = lib.dwfl_module_dwarf_cfi(self.handle, ffi.new("Dwarf_Addr *"))
+        table = without_gil(lib.dwfl_module_dwarf_cfi)(self.handle, ffi.new("Dwarf_Addr *"))
         if table:
             cfi_guard.defuse_debug_frame(self._elf)
         return table
