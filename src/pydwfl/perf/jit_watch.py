@@ -23,9 +23,9 @@ class JitFindings:
     """What is worth saying of any number of processes, in whatever order and however often each is added."""
 
     _problems: tuple[str, ...] = ()
-    _lacking = 0
-    """A bit for each process, by its number."""
-    _first_lacked = ""
+    lacking = 0
+    """A bit for each process without a map or dump, by its number. `of` leaves it to the caller."""
+    _first_lacked: tuple[int, str] | None = None
     _stray: str | None = None
     _has_guessed_order = False
 
@@ -33,9 +33,8 @@ class JitFindings:
     def of(cls, process: JitFunctions, number: int) -> JitFindings:
         own = cls()
         own._problems = tuple(f"{file.problem}." for file in process.files if file.problem)
-        if process.has_unknown_code and not any(file.found for file in process.files):
-            own._lacking = 1 << number
-            own._first_lacked = " or ".join(file.place for file in process.files[-1].candidates)
+        if _lacks_files(process):
+            own._first_lacked = number, " or ".join(file.place for file in process.files[-1].candidates)
         own._stray = min(process.strays, default=None)
         own._has_guessed_order = process.has_guessed_order
         return own
@@ -43,8 +42,8 @@ class JitFindings:
     def __or__(self, other: JitFindings) -> JitFindings:
         both = JitFindings()
         both._problems = tuple(sorted({*self._problems, *other._problems})[:_MOST_NOTES])
-        both._lacking = lacking = self._lacking | other._lacking
-        both._first_lacked = (self if self._lacking & lacking & -lacking else other)._first_lacked
+        both.lacking = self.lacking | other.lacking
+        both._first_lacked = min(filter(None, (self._first_lacked, other._first_lacked)), default=None)
         both._stray = min(filter(None, (self._stray, other._stray)), default=None)
         both._has_guessed_order = self._has_guessed_order or other._has_guessed_order
         return both
@@ -52,11 +51,10 @@ class JitFindings:
     def notes(self, for_map: str | None) -> list[str]:
         """Why generated code lacks names or callers, and what to do. Without `for_map`, no map is missed."""
         notes = list(self._problems)
-        if for_map and (lacking := self._lacking.bit_count()):
+        if for_map and self._first_lacked:
+            lacking, place = self.lacking.bit_count(), self._first_lacked[1]
             others = f", and likewise for {lacking - 1} more" if lacking > 1 else ""
-            notes.append(
-                f"A process ran generated code, but there is no {self._first_lacked}{others}: {for_map}."
-            )
+            notes.append(f"A process ran generated code, but there is no {place}{others}: {for_map}.")
         if self._stray:
             notes.append(f"{self._stray} is named for another pid, and was matched by its addresses.")
         if self._has_guessed_order:
@@ -65,6 +63,15 @@ class JitFindings:
                 "record with -k mono."
             )
         return notes
+
+
+def _lacks_files(process: JitFunctions) -> bool:
+    return process.has_unknown_code and not any(file.found for file in process.files)
+
+
+def _set_bit(bits: bytearray, number: int) -> None:
+    bits += bytes(max(0, number // 8 + 1 - len(bits)))
+    bits[number // 8] |= 1 << number % 8
 
 
 class JitWatch:
@@ -80,6 +87,7 @@ class JitWatch:
         self._processes: dict[JitFunctions, int] = {}
         self._numbers = count()
         self._of_released = JitFindings()
+        self._released_lacking = bytearray()  # an int would be copied whole for each process
         self._due: dict[JitFunctions, int] = {}
 
     @cached_property
@@ -99,13 +107,19 @@ class JitWatch:
         """For when their process is gone. Its children may still hold them, and run them."""
         self._walker.retire_generated_code(functions)
         self.search_path.release_map(functions.files[0])
-        self._of_released |= JitFindings.of(functions, self._processes.pop(functions))
+        number = self._processes.pop(functions)
+        self._of_released |= JitFindings.of(functions, number)
+        if _lacks_files(functions):
+            _set_bit(self._released_lacking, number)
 
     @property
     def findings(self) -> JitFindings:
-        findings = self._of_released
+        findings, lacking = JitFindings() | self._of_released, self._released_lacking.copy()
         for process, number in self._processes.items():
             findings |= JitFindings.of(process, number)
+            if _lacks_files(process):
+                _set_bit(lacking, number)
+        findings.lacking = int.from_bytes(lacking, "little")
         return findings
 
     @property
