@@ -10,7 +10,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class cached_property(functools.cached_property[Value]):
+class cached_property(functools.cached_property[Value]):  # noqa: TID251
     """Without Python 3.11's lock, which all instances share, and which a forked child may find held."""
 
     def __set_name__(self, owner: type, name: str) -> None:
