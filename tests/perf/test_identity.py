@@ -210,3 +210,10 @@ def test_truncation_is_survived_after_faulthandler_has_taken_our_handler_with_it
         "elf = Elf.open(sys.argv[1]); os.truncate(sys.argv[1], 0); print(elf.data[:4], elf.was_overwritten)"
     )
     assert run(sys.executable, "-c", script, put(tmp_path / "app", build("ran"))) == f"{bytes(4)} True\n"
+
+
+def test_a_cache_that_does_not_exist_is_empty_and_reported(tmp_path):
+    recording = long_recording(tmp_path, put(tmp_path / "app", build("ran")), build("ran"))
+    done = command_line("unwind", recording, "--format", "folded", "--buildid-dir", tmp_path / "typo")
+    assert "ran" in done.stdout
+    assert f"--buildid-dir {tmp_path}/typo does not exist" in done.stderr
