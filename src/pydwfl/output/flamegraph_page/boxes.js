@@ -126,7 +126,7 @@ class CallerBox extends Box {
 
   /** The weight of this box's stacks that have a match here or further on. */
   weightTowards(matches) {
-    return this.nodes.reduce((sum, {node}) => sum + matches.inCallees[node], 0);
+    return this.nodes.reduce((sum, {node}) => sum + matches.weightFrom(node), 0);
   }
 }
 

@@ -2,11 +2,15 @@
 
 const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((found) => [found.id, found]));
 const KEPT_BY_RESET = ["event", "sort", "noTable"];
+const FEWEST_SLOW_NODES = 100_000;
 const UNPINNED = {pin: "", fn: ""};
 
 class Page {
   view = FIRST_VIEW;
+  /** Settles once the table and the strip have followed the graph. */
+  whole = null;
   #steps = new Map();
+  #showRest = null;
 
   constructor(profile) {
     const go = (changes) => this.go(changes);
@@ -127,9 +131,11 @@ class Page {
     ui.matched.value = !query ? "" : !found ? "Bad expression" : this.#matchedText(searched);
     ui.nextMatch.hidden = ui.previousMatch.hidden = !searched?.weight;
     this.#once("totals", [selection], () => this.#showTotals(selection));
-    this.#once("strip", [choice, matches, range], () => this.strip.show(choice, matches, range));
-    this.#once("table", [selection, view.sort, found], () => this.table.show(selection, view.sort, found));
-    this.table.pin(fn);
+    this.#showAfterGraph(() => {
+      this.#once("strip", [choice, matches, range], () => this.strip.show(choice, matches, range));
+      this.#once("table", [selection, view.sort, found], () => this.table.show(selection, view.sort, found));
+      this.table.pin(fn);
+    });
 
     const pinned = view.pin && !fn ? root.follow(readPath(view.pin)) : null;
     Object.assign(graph, {matches, pinned: pinned?.parent ? pinned : null});
@@ -144,6 +150,19 @@ class Page {
     ui.tooltip.hidden = true;
     this.mark(graph.pinned ?? graph.marked);
     this.#showButtons();
+  }
+
+  /** In a large profile, lets the graph be painted first. Of the views that come meanwhile, the last is shown. */
+  #showAfterGraph(showRest) {
+    if (this.profile.tree.size < FEWEST_SLOW_NODES) return showRest();
+    const isWaiting = this.#showRest;
+    this.#showRest = showRest;
+    if (isWaiting) return;
+    this.whole = new Promise((painted) => requestAnimationFrame(() => setTimeout(painted))).then(() => {
+      const latest = this.#showRest;
+      this.#showRest = null;
+      latest();
+    });
   }
 
   /** The result of a step of `show`, which is worked out again only when one of its inputs has changed. */

@@ -21,33 +21,45 @@ function findFunctions(profile, query) {
 
 /** Where some functions are among the samples of a selection. */
 class Matches {
-  #flags;
-  #inCallees = null;
+  /** The matching nodes, in order. */
+  #nodes = [];
 
   constructor(selection, functions) {
-    const {tree, chains} = selection;
+    const {site, end, size, profile} = selection.tree;
     Object.assign(this, {selection, functions});
-    this.#flags = tree.nodesWhere((site) => functions.has(site.fn));
+    const passes = new Uint8Array(profile.sites.map(({fn}) => functions.has(fn)));
     /** For each node, whether it or one of its callers matches. */
-    this.inCallers = tree.spreadToCallees(this.#flags);
-    this.weight = 0;
-    for (let chain = 0; chain < tree.leaf.length; chain++) if (this.isIn(chain)) this.weight += chains.weight[chain];
+    this.inCallers = new Uint8Array(size);
+    for (let node = ROOT + 1; node < size; node++) {
+      if (!passes[site[node]]) continue;
+      this.#nodes.push(node);
+      if (!this.inCallers[node]) this.inCallers.fill(1, node, end[node]);
+    }
+    this.weight = this.weightFrom(ROOT);
   }
 
   isIn(chain) {
     return this.inCallers[this.selection.tree.leaf[chain]];
   }
 
-  /** For each node, the weight of the stacks that have a match there or in its callees. */
-  get inCallees() {
-    if (this.#inCallees) return this.#inCallees;
-    const {tree, nodes} = this.selection;
-    const weights = (this.#inCallees = new Float64Array(tree.size));
-    for (let node = tree.size - 1; node > ROOT; node--) {
-      if (this.#flags[node]) weights[node] = nodes.weight[node];
-      weights[tree.parent[node]] += weights[node];
+  /** The weight of the stacks that have a match at `node` or in its callees. */
+  weightFrom(node) {
+    const {tree: {end}, nodes: {weight}} = this.selection;
+    let sum = 0;
+    for (let match = this.#next(node); match < end[node]; match = this.#next(end[match])) sum += weight[match];
+    return sum;
+  }
+
+  /** The first matching node from `node` on. */
+  #next(node) {
+    const nodes = this.#nodes;
+    let low = 0;
+    for (let high = nodes.length; low < high; ) {
+      const middle = (low + high) >> 1;
+      if (nodes[middle] < node) low = middle + 1;
+      else high = middle;
     }
-    return weights;
+    return low < nodes.length ? nodes[low] : this.selection.tree.size;
   }
 
   /** The matching boxes nearest to `root`, however narrow, with the heaviest branches first. */

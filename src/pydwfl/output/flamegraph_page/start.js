@@ -9,7 +9,7 @@ try {
   ui.advice.hidden = !data.advice.length;
   ui.advice.open = profile.sites.some((site) => site.kind === "incomplete") && innerWidth > ADVICE_WIDTH;
   if (profile.contexts.some((context) => !context.isBase)) {
-    new Page(profile);
+    await new Page(profile).whole;
   } else {
     ui.message.textContent = "There are no samples to show.";
     for (const part of [ui.controls, ui.legend, ui.time, ui.table, ui.statusLine]) part.hidden = true;

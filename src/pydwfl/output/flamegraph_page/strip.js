@@ -6,6 +6,8 @@ const STEPS_BY_KEY = 32;
 class Strip {
   #range = null;
   #contexts = null;
+  /** For each chain, whether it is of those contexts. */
+  #counted = null;
   /** While a pointer is down: where it went down, and the range that it has drawn. */
   #drag = null;
 
@@ -24,7 +26,7 @@ class Strip {
       onRange("");
       strip.focus();
     };
-    new ResizeObserver(() => this.bars && this.paint()).observe(strip);
+    new ResizeObserver(() => this.paint()).observe(strip);
   }
 
   /** The range that the address gives as "A,B" in seconds, if it holds any slice. */
@@ -38,23 +40,24 @@ class Strip {
   /** Shows when some contexts were sampled, and when in a stack that has a match. */
   show({contexts, measure}, matches, range) {
     const {profile} = this;
-    const barsOf = (isCounted) => {
+    const isNew = contexts !== this.#contexts;
+    if (isNew) this.#counted = new Uint8Array(profile.chains.map(({context}) => !context.isBase && contexts.has(context)));
+    const [counted, byPeriod] = [this.#counted, measure === "period"];
+    const barsOf = (found) => {
       const bars = new Float64Array(profile.slices);
       profile.forEachMoment((chain, slice, samples, period) => {
-        if (!isCounted(chain)) return;
-        const {context} = profile.chains[chain];
-        if (!context.isBase && contexts.has(context)) bars[slice] += measure === "period" ? period : samples;
+        if (counted[chain] && (!found || found.isIn(chain))) bars[slice] += byPeriod ? period : samples;
       });
       return bars;
     };
-    const all = contexts === this.#contexts ? this.bars[0] : barsOf(() => true);
-    this.bars = [all, matches ? barsOf((chain) => matches.isIn(chain)) : []];
+    this.bars = [isNew ? barsOf(null) : this.bars[0], matches ? barsOf(matches) : []];
     this.#contexts = contexts;
     this.#range = range;
     this.paint();
   }
 
   paint() {
+    if (!this.bars) return;
     const {canvas, palette} = this;
     const {slices} = this.profile;
     const {clientWidth: width, clientHeight: height} = canvas;
@@ -67,7 +70,8 @@ class Strip {
     ["activity", "match"].forEach((colour, layer) => {
       this.bars[layer].forEach((weight, slice) => {
         const tall = weight && Math.max(1, weight * scale);
-        pen.fillStyle = palette.plain(colour, slice < first || slice >= end);
+        const isFaded = slice < first || slice >= end;
+        if (!slice || slice === first || slice === end) pen.fillStyle = palette.plain(colour, isFaded);
         pen.fillRect(left(slice), height - tall, left(slice + 1) - left(slice) - gap, tall);
       });
     });
