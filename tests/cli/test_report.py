@@ -8,6 +8,7 @@ import pytest
 
 from support import ROOT, pydwfl, run
 from support.native_perf import record
+from support.perf_writer import CHAIN_FIELDS, IN_USER, PerfData
 from support.recordings import CASES, DEMO
 
 
@@ -77,6 +78,18 @@ def test_json_has_every_row_by_falling_own_weight():
     assert (found["event"], found["samples"], found["period"]) == ("cpu-clock:u", 189, sum(own))
     assert own == sorted(own, reverse=True) and len(own) > 20
     assert report(*DEMO.arguments, "--sort", "line", "--limit", 3)["rows"] == found["rows"][:3]
+
+
+def test_json_is_on_time_whichever_event_was_sampled_first(tmp_path):
+    data = PerfData()
+    fields = f"identifier {CHAIN_FIELDS}"
+    clock = data.event("cpu-clock", fields, period=7)
+    faults = data.event("page-faults", fields, config=2, period=1)
+    for event in (faults, clock):
+        data.sample(event=event, callchain=[IN_USER, 0x10])
+    path = data.write(tmp_path / "perf.data")
+    assert [report(path, path)[key] for key in ("event", "samples", "period")] == ["cpu-clock", 2, 14]
+    assert report(path, "--event", "page-faults")["period"] == 1
 
 
 def test_callers():

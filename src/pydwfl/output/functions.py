@@ -6,6 +6,7 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from pydwfl.model import Location
+from pydwfl.output.amounts import is_clock
 from pydwfl.output.interpreter import is_interpreter, is_python_function
 from pydwfl.output.short_names import short_name
 from pydwfl.output.viewers import ShownFrame, shown_frames
@@ -62,9 +63,12 @@ class Functions:
 
 
 def shown_events(profile: Profile, base: Base | None = None) -> list[str]:
-    """The events to show, the default first. That is off-cpu if there, since it had to be asked for."""
+    """The events to show, the default first: off-cpu, which had to be asked for, then those of time.
+
+    The profile's own order is that of their first samples, which is chance.
+    """
     events = [event for event in profile.events if not base or event in base.profile.events]
-    return sorted(events, key=lambda event: event != "off-cpu")
+    return sorted(events, key=lambda event: (event != "off-cpu", not (is_clock(event) or "cycles" in event)))
 
 
 def _is_generated(location: Location) -> bool:
