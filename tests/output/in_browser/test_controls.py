@@ -86,6 +86,16 @@ def test_dragging_over_the_strip_picks_a_range_of_time(show):
     assert graph.text("totals") == "256 samples · 256 cycles"
 
 
+def test_a_range_takes_its_share_of_a_wait(show):
+    waits = APP._replace(event="off-cpu")
+    graph = show(*PHASES, (waits, ["main", "lock"], 1, 640_000_000, 10**12 + 767_999_999))
+    assert graph.strip_colour(0.11) != graph.strip_colour(0.14) == graph.strip_colour(0.74)
+    graph.drag_over_time(0.01, 0.24)
+    assert (graph.text("range"), graph.text("totals")) == ("0 to 0.256 s", "1 sample · 128 ms")
+    graph.drag_over_time(0.51, 0.99)
+    assert (graph.text("totals"), graph.column(0.5)) == ("1 sample · 256 ms", ["main", "lock"])
+
+
 @pytest.mark.parametrize("entries", [SIMPLE, [*PHASES, *SIMPLE]], ids=["none", "some"])
 def test_there_is_no_strip_unless_all_samples_have_times(show, entries):
     assert not show(*entries).page.is_visible("#strip")

@@ -218,6 +218,15 @@ def test_a_double_click_zooms_once(show):
     assert graph.page.get_attribute("#back", "aria-disabled") == "true"
 
 
+def test_a_double_click_whose_second_finds_no_box_keeps_the_details(show):
+    graph = show((APP, ["main", "wide"], 1, 3), (APP, ["main", "thin"], 1, 1), (APP, TRUNK[:3], 1, 1))
+    graph.page.mouse.click(*graph.point(2, 0.1))
+    graph.page.mouse.move(*graph.point(9, 0.1))
+    graph.page.mouse.down(click_count=2)
+    graph.page.mouse.up(click_count=2)
+    assert graph.details()["name"] == "wide"
+
+
 def test_back_returns_to_the_place_that_was_left(show):
     graph = show(
         (APP, [*TRUNK[:200], "sqlite_step", *TRUNK[:99]], 2, 2), (APP, [*TRUNK[:200], "other"], 1, 1)

@@ -20,12 +20,13 @@ function listenToPointer(page) {
     placeTooltip(event);
   };
   canvas.onclick = (event) => {
+    // The first click of a double click has moved the boxes, so the second would hit another.
+    if (!isTouch && event.detail > 1) return;
     const box = graph.boxAt(event);
     scroller.focus({preventScroll: true}); // Firefox would leave the keys with the search box.
     // A finger cannot hover, so its first tap only shows the details.
     if (!box || event.shiftKey || (isTouch && !isSameBox(box, graph.pinned))) page.pin(box);
-    // The first click of a double click has moved the boxes, so the second would hit another.
-    else if (isTouch || event.detail < 2) page.zoom(box);
+    else page.zoom(box);
   };
   canvas.onmousedown = (event) => (event.shiftKey || event.detail > 1) && getSelection().removeAllRanges();
 }

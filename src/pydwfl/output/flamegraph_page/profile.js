@@ -3,6 +3,7 @@
 const ROOT = 0;
 const CHAIN_FIELDS = 5;
 const MOMENT_FIELDS = 4;
+const OFF_CPU = "off-cpu";
 /** The function that the root stands for. */
 const ALL = {id: 0, name: "all", short: "all"};
 
@@ -41,6 +42,21 @@ class Profile {
     this.chains = [];
     this.tree = new CallTree(this, steps.length + 1, chains.length / CHAIN_FIELDS);
     this.#grow(chains, steps);
+    if (events.includes(OFF_CPU)) this.moments = this.#withWaitsSpread();
+  }
+
+  /** A wait is sampled at its end. The slices before that get their share of its period, and no sample. */
+  #withWaitsSpread() {
+    const {sliceTime} = this;
+    const spread = [];
+    this.forEachMoment((chain, slice, samples, period) => {
+      const isWait = this.chains[chain].context.event === OFF_CPU;
+      for (; isWait && slice > 0 && period > sliceTime; slice--, samples = 0, period -= sliceTime) {
+        spread.push(chain, slice, samples, sliceTime);
+      }
+      spread.push(chain, slice, samples, period);
+    });
+    return Float64Array.from(spread);
   }
 
   #grow(chains, steps) {

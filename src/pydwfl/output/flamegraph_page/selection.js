@@ -30,7 +30,8 @@ class Selection {
       const {context} = profile.chains[chain];
       if (!contexts.has(context)) return;
       (context.isBase ? chains.before : chains.weight)[chain] += measure === "period" ? period : samples;
-      if (!context.isBase) chains.samples[chain] += samples;
+      // A wait that outlasts the range has its sample beyond it.
+      if (!context.isBase) chains.samples[chain] = Math.max(1, chains.samples[chain] + samples);
     };
     if (range) {
       const [first, end] = range;
