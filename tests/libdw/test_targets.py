@@ -14,7 +14,7 @@ from pydwfl.libdw import Dwfl
 
 from support import ROOT, program, run
 from support.cores import NT_FILE, kernel_core, qemu_core, replace_notes
-from support.targets import CRASHED_CHAINS, PARKED_CHAINS, build, started
+from support.targets import CRASHED_CHAINS, PARKED_CHAINS, build, started, wait_until
 
 EXAMPLE = ROOT / "examples/eu_stack.py"
 PTRACE_ATTACH = 16
@@ -56,6 +56,17 @@ def test_the_example_prints_a_process_as_eu_stack_does(threads):
         assert ours == printed(program("eu-stack"), "-s", "-p", str(child.pid))
     assert (ours.count("TID"), ours.count(" descend\n")) == (5, 20)
     assert len(EXAMPLE.read_text().splitlines()) < 100
+
+
+def test_a_walk_does_not_end_well_if_its_process_is_killed(threads):
+    def kill(_frame):
+        child.kill()
+        wait_until(lambda: not os.path.exists(f"/proc/{child.pid}/exe"))
+
+    with started(threads) as child, Dwfl() as dwfl:
+        dwfl.linux_proc_report(child.pid)
+        dwfl.linux_proc_attach(child.pid)
+        assert "could not be read" in dwfl.getthread_frames(child.pid, on_frame=kill).error
 
 
 def test_the_example_demangles(tmp_path):

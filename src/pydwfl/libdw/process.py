@@ -33,19 +33,18 @@ class AttachedProcess(Attached):
             raise UsageError("libdw cannot trace its own process; use pydwfl.attach(os.getpid())")
         if status := lib.dwfl_linux_proc_attach(dwfl, pid, assume_ptrace_stopped):
             raise process_error(pid, status)
-        self.pid = lib.dwfl_pid(dwfl)
+        self.pid = self._tid = lib.dwfl_pid(dwfl)
         self._assumes_stopped = assume_ptrace_stopped
         self._lost: str | None = None
 
     def lacks(self, address: int) -> bool:
         try:
-            with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
-                os.pread(memory.fileno(), 1, address)
+            with open(f"/proc/{self._tid}/mem", "rb", buffering=0) as memory:
+                return not os.pread(memory.fileno(), 1, address)  # empty once the thread has ended
         except OverflowError:
             return True
         except OSError as error:
-            return error.errno == errno.EIO
-        return False
+            return error.errno in (errno.EIO, errno.ESRCH, errno.ENOENT)
 
     def run(self, tid: int, on_frame: "Callable[[Dwfl_Frame], bool]") -> str | None:
         if self._lost:
@@ -54,7 +53,7 @@ class AttachedProcess(Attached):
             return f"no such thread: process {self.pid} has none with id {tid}"
         if self._assumes_stopped and status != ("t", get_native_id()):
             return f"thread {tid} is not in a ptrace stop of the calling thread"
-        has_started = False
+        self._tid, has_started = tid, False
 
         def on_each(frame: "Dwfl_Frame") -> bool:
             nonlocal has_started
