@@ -1,11 +1,12 @@
 """The library as a profiler calls it. `unwind` is given a real aarch64 stack of 20 frames."""
 
 import os
+import pickle
 import random
 import resource
+import subprocess
 import sys
 import sysconfig
-import threading
 import time
 import timeit
 from pathlib import Path
@@ -19,12 +20,13 @@ from benchmarks.perf_file import PerfFile
 from benchmarks.report import Goal
 from pydwfl.libdw import Dwfl
 
-from support import program, run
+from support import ROOT, program, run
 from support.recordings import CASES
 
 CASE = CASES["aarch64"]
 PROGRAM = "/opt/aarch64"
 DEPTH = 20
+RELEASE = "a09725c"
 PROGRAMS = Path(__file__).with_name("programs")
 SP, PC = 31, 32  # in perf's order, which up to SP is DWARF's too
 
@@ -76,30 +78,29 @@ def test_against_libdw_walk(benchmark, report, warm_unwind, libdw_walk):
     report.require(Goal("Unwinder.unwind: times as fast as libdw with Python callbacks", speed, at_least=15))
 
 
-def test_a_whole_sample(report, libdw_walk):
-    """Release 0.1.0 took a 48th of the time of this walk by libdw, and the goal is half of that."""
-    space, values = pydwfl.AddressSpace(), STATE.registers
-    space.map(*CODE)
-    unwinder = pydwfl.Unwinder(symfs=CASE.sysroot)
+@pytest.fixture
+def release(tmp_path):
+    """The folder from which to import release 0.1.0."""
+    archive = tmp_path / "release.tar"
+    if subprocess.run([program("git"), "-C", ROOT, "archive", "-o", archive, RELEASE]).returncode:
+        pytest.skip("needs the project's git history")
+    run("tar", "-xf", archive, "-C", tmp_path)
+    run(sys.executable, tmp_path / "build_dwfl.py")
+    return tmp_path / "src"
 
-    def unwind():
-        registers = pydwfl.Registers.from_perf("aarch64", FILE.register_mask, values)
-        return unwinder.unwind(space, registers, pydwfl.StackCopy(values[SP], STATE.stack))
 
-    def spin():
-        while not is_over:
-            pass
+def test_a_whole_sample(report, release, tmp_path):
+    sample = CASE.sysroot, CODE, FILE.register_mask, STATE.registers, STATE.registers[SP], STATE.stack
+    (tmp_path / "sample").write_bytes(pickle.dumps(sample))
 
-    assert len(unwind().pcs) == DEPTH
-    yardstick, alone = cpu_per_call(libdw_walk, 1000), cpu_per_call(unwind, 20_000)
-    is_over, busy = False, threading.Thread(target=spin)
-    busy.start()
-    beside = cpu_per_call(unwind, 20_000)  # of both threads, which on an idle machine is the wall time
-    is_over = True
-    busy.join()
+    def wall_times(source):
+        command = sys.executable, PROGRAMS / "unwind_cost.py", tmp_path / "sample"
+        return map(float, run("env", f"PYTHONPATH={source}", *command).split())
+
+    (before, _), (alone, beside) = wall_times(release), wall_times(ROOT / "src")
     report.require(
-        Goal("Registers and unwind: times as fast as libdw's walk", yardstick / alone, at_least=96),
-        Goal("the same beside a busy Python thread, with its time", yardstick / beside, at_least=48),
+        Goal("Registers and unwind: wall time over release 0.1.0's", alone / before, at_most=0.5),
+        Goal("beside a busy Python thread: over that release's alone", beside / before, at_most=1),
     )
 
 
