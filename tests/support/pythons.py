@@ -29,7 +29,7 @@ _C_FUNCTIONS = {word for chain in _CHAINS.values() for word in chain.split() if 
 def installed(name):
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = Path(os.environ.get("PYDWFL_TEST_PYTHONS") or cache / "pydwfl-ci" / "pythons")
-    if not folder.exists():
+    if not (folder / name).exists():
         pytest.skip(f"needs `.ci/install-pythons {folder}`")
     return folder / name
 

@@ -146,6 +146,6 @@ def test_a_library_that_is_swapped_amid_samples_in_one_go_gives_no_false_name(tm
             assert all(functions(stack)[0] == short_name(python_frames(stack)[1]) for stack in inside)
             return [functions(stack)[0] for stack in inside]
 
-        wait_until(lambda: len(caught(500_000)) > 16)
+        wait_until(lambda: len(caught(2_000_000)) > 16)
         (swap := Timer(0.03, child.tell, [""])).start()
         wait_until(lambda: ("bb" in caught(7_000_000) or stops == 6) and not swap.is_alive())
