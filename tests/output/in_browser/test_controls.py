@@ -189,6 +189,16 @@ def test_reset_clears_the_search_and_filters_and_keeps_the_focus(show):
     assert (graph.page.get_attribute("#back", "aria-disabled"), graph.focused()) == ("true", "back")
 
 
+def test_a_control_that_goes_away_hands_the_focus_to_the_graph(show):
+    graph = show(*PHASES)
+    for control in ("#nextMatch", "#copy", "#unpin", "#rows tr"):
+        graph.search("load")
+        graph.press("Enter")
+        graph.page.focus(control)
+        graph.press("Enter" if control == "#unpin" else "Escape")
+        assert graph.focused() == "scroller"
+
+
 def test_the_advice_is_the_commands_own(visit, tmp_path):
     page = tmp_path / "graph.html"
     _, *advice = pydwfl("unwind", DEMO.perf_data, "--symfs", tmp_path, "-o", page).stderr.splitlines()

@@ -51,13 +51,8 @@ class Page {
       const isNew = !this.view.search || !ui.search.value;
       this[isNew ? "go" : "amend"]({search: ui.search.value, fn: ""});
     };
-    // These two buttons go away when pressed, so they hand the focus on.
-    const thenToGraph = (action) => () => {
-      action();
-      ui.scroller.focus();
-    };
-    ui.unpin.onclick = thenToGraph(() => this.amend(UNPINNED));
-    ui.scope.onclick = thenToGraph(() => this.go({[this.#zoomKeys[1]]: ""}));
+    ui.unpin.onclick = () => this.amend(UNPINNED);
+    ui.scope.onclick = () => this.go({[this.#zoomKeys[1]]: ""});
   }
 
   /** Changes the view by a step that Back undoes. */
@@ -104,6 +99,7 @@ class Page {
   /** With `restoresScroll`, the view says how far to scroll. Otherwise that follows from what has changed. */
   show(view, restoresScroll) {
     const {profile, graph} = this;
+    const focused = document.activeElement;
     this.view = view;
     const [zoom, otherZoom] = this.#zoomKeys.map((key) => view[key]);
     const {event, process, pid, thread, tid} = view;
@@ -150,6 +146,8 @@ class Page {
     ui.tooltip.hidden = true;
     this.mark(graph.pinned ?? graph.marked);
     this.#showButtons();
+    // A control that has gone would take the focus with it.
+    if (!focused.isConnected || focused.closest("[hidden], :disabled")) ui.scroller.focus({preventScroll: true});
   }
 
   /** In a large profile, lets the graph be painted first. Of the views that come meanwhile, the last is shown. */
