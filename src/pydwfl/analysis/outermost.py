@@ -1,13 +1,16 @@
 """Recognises the code that stacks begin in: a program's entry, the child's side of clone, a fiber's end."""
 
+from functools import partial
 from typing import NamedTuple
 
 from pydwfl.analysis.control_flow import ControlFlow
+from pydwfl.arch.decoder import Image
 from pydwfl.arch.instruction import Flow, Instruction
-from pydwfl.tables import cached_property
+from pydwfl.tables import Memo, cached_property
 
 _ENTRY_REACH = 1024
 _CLONE_REACH = 256
+_PAGE = 4096
 _MAX_STRETCH = 96  # instructions between one call and the next
 _MAX_TRAMPOLINE = 40  # instructions
 _LINKER_ENTRY_PART = "_dl_start_user"
@@ -19,6 +22,13 @@ class _Clone(NamedTuple):
     child: frozenset[int] = frozenset()
 
 
+def _has_pattern_near(image: Image, patterns: list[tuple[bytes, int]], page: int) -> bool:
+    """Whether one may lie within reach of an address in a page. Also true where the page's segment ends."""
+    size = _CLONE_REACH + _PAGE + 4
+    code = image.read(page * _PAGE - _CLONE_REACH, size)
+    return len(code) < size or any(pattern in code for pattern, _ in patterns)
+
+
 class OutermostCode:
     """The code of one file that has no caller. Addresses have no mode bits, and may be in mid-instruction."""
 
@@ -28,17 +38,20 @@ class OutermostCode:
         self._mask = control_flow.arch.pc_mask
         self._patterns = list(self._decoder.clone_patterns())
         self._clones: dict[int, _Clone] = {}
+        self._may_follow_clone = Memo(partial(_has_pattern_near, self._decoder.image, self._patterns))
 
     def contains(self, address: int) -> bool:
         entry = self._decoder.image.entry
         is_near_entry = entry is not None and 0 <= address - (entry & self._mask) < _ENTRY_REACH
         if is_near_entry and address in self._entry_code:
             return True
-        return any(address in clone.child for clone in self._clones_before(address))
+        clones = self._clones_before(address)
+        return bool(clones) and any(address in clone.child for clone in clones)
 
     def is_shared_with_parent(self, address: int) -> bool:
         """Whether both sides of a clone run this code, so that only the registers tell which thread it is."""
-        return any(address in clone.shared for clone in self._clones_before(address))
+        clones = self._clones_before(address)
+        return bool(clones) and any(address in clone.shared for clone in clones)
 
     def is_jumped_to_from_entry(self, address: int) -> bool:
         """Whether a program's entry code leads here without a call. Other callers may exist as well."""
@@ -144,6 +157,8 @@ class OutermostCode:
         return 0 <= address - entry < _ENTRY_REACH and not is_another
 
     def _clones_before(self, address: int) -> list[_Clone]:
+        if not self._may_follow_clone[address // _PAGE]:
+            return []
         start = max(address - _CLONE_REACH, self._decoder.image.code_around(address).start)
         code = self._decoder.image.read(start, address + 4 - start)
         clones = []

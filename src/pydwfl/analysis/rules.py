@@ -7,7 +7,7 @@ from pydwfl.analysis.control_flow import ControlFlow
 from pydwfl.analysis.entries import EntryFinder
 from pydwfl.analysis.from_entry import FunctionFrames
 from pydwfl.analysis.to_return import KnownRules, ReturnSearch
-from pydwfl.arch.instruction import Action, Flow
+from pydwfl.arch.instruction import RETURN_ADDRESS, Action, Flow
 from pydwfl.arch.rule import Rule
 
 _NEAR, _FAR = 1 << 13, 1 << 19  # how far from a stripped function its callers are looked for
@@ -26,7 +26,9 @@ class RuleFinder:
         self._entries = EntryFinder(control_flow)
         self._functions: dict[int, FunctionFrames] = {}
         self._dead_ends: set[int] = set()
-        self._proven: dict[int, Rule | None] = {}
+        self._proven: dict[int, tuple[Rule | None, int]] = {}
+        """Each with a mask of the registers that it reads."""
+        self._computations: dict[int, tuple[int, int]] = {}
         self._table_rules: dict[int, Rule | None] = {}
 
     def rule_at_return_address(self, pc: int) -> Rule | None:
@@ -70,31 +72,46 @@ class RuleFinder:
         """The rule that a path without calls proves. Neighbouring instructions mostly share one search."""
         end, written = self._skip_computation(address)
         if end not in self._proven:
-            self._proven[end] = self._search(end, self._table_rule, passes_calls=False)
-        rule = self._proven[end]
-        if end == address or (rule and not written & self._registers_read(rule)):
+            rule = self._search(end, self._table_rule, passes_calls=False)
+            self._proven[end] = rule, self._registers_read(rule) if rule else 0
+        rule, read = self._proven[end]
+        if end == address or (rule and not written & read):
             return rule
         return self._search(address, self._table_rule, passes_calls=False)
 
-    def _skip_computation(self, address: int) -> tuple[int, set[int]]:
-        """The next instruction that may shape the frame or loop, and the registers written on the way."""
-        sp, frame_pointer, written = self._arch.sp, self._arch.frame_pointer, set()
+    def _skip_computation(self, address: int) -> tuple[int, int]:
+        """The next instruction that may shape the frame or loop, and a mask of what is written on the way."""
+        known, written = self._computations, 0
         for _ in range(_MAX_SKIPPED):
-            size, effects, flow, target, conditional, _ = self._decoder.at(address)
-            if flow is not Flow.NEXT and not (flow is Flow.JUMP and conditional and (target or 0) > address):
+            following, mask = known.get(address) or self._read_computation(address)
+            if not following:
                 break
-            for action, register, base, _ in effects:
-                if action is not Action.STORE and register != sp:
-                    written.add(register)
-                elif register == sp or base in (sp, frame_pointer):
-                    return address, written
-            address += size
+            address, written = following, written | mask
         return address, written
 
-    def _registers_read(self, rule: Rule) -> set[int]:
+    def _read_computation(self, address: int) -> tuple[int, int]:
+        """Where a search goes on from an instruction, or 0 if it cannot be skipped; and what it writes."""
+        size, effects, flow, target, conditional, if_taken = self._decoder.at(address)
+        sp, following, written = self._arch.sp, address + size, 0
+        if flow is not Flow.NEXT:
+            if flow is not Flow.JUMP or not target or target <= address or (if_taken and not conditional):
+                following = 0
+            elif not conditional:
+                following = target
+        for action, register, base, _ in effects:
+            if action is not Action.STORE and register != sp:
+                written |= _bit(register)
+            elif register == sp or base in (sp, self._arch.frame_pointer):
+                following = 0
+        self._computations[address] = following, written
+        return following, written
+
+    def _registers_read(self, rule: Rule) -> int:
         restored = dict(rule.restored)
         kept = self._arch.callee_saved - restored.keys()
-        return {value.base for value in (rule.cfa, rule.return_address, *restored.values())} | kept
+        return sum(
+            map(_bit, {value.base for value in (rule.cfa, rule.return_address, *restored.values())} | kept)
+        )
 
     def _derive(self, address: int, *, in_call: bool) -> Rule | None:
         """Tries the path from the entry first, since the path onward may pass a call that never returns."""
@@ -145,10 +162,9 @@ class RuleFinder:
 
         Such a table only holds during calls, and an entry may extend over code that had none of its own.
         """
-        if self._decoder.at(address).flow is not Flow.CALL:
-            return None
         if address not in self._table_rules:
-            entry = self._decoder.table_rule(address)
+            is_call = self._decoder.at(address).flow is Flow.CALL
+            entry = self._decoder.table_rule(address) if is_call else None
             self._table_rules[address] = entry[0] if entry and self._describes(*entry, address) else None
         return self._table_rules[address]
 
@@ -170,7 +186,11 @@ class RuleFinder:
             via = entry[0].via
         else:
             via = "frame-pointer" if rule.cfa.base in self._arch.callee_saved else "stub"
-        return rule._replace(via=via, checked=True)
+        return Rule(via, *rule[1:5], True, rule.is_injected)
+
+
+def _bit(register: int) -> int:
+    return 1 << register - RETURN_ADDRESS  # the lowest number of all
 
 
 def _no_rule(address: int) -> None:

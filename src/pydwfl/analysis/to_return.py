@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from pydwfl.analysis.control_flow import ControlFlow
+from pydwfl.arch import Arch
 from pydwfl.arch.instruction import RETURN_ADDRESS, Flow, move
 from pydwfl.arch.rule import CFA, Rule, Value
 from pydwfl.arch.symbolic import SymbolicState, Term, as_value
@@ -49,8 +51,7 @@ class ReturnSearch:
         return next(self.rules(address), None)
 
     def rules(self, address: int) -> Iterator[Rule]:
-        origin = SymbolicState.at_origin(self._arch.register_names.values(), reads_origin=True)
-        self._paths.append((address, origin, None))
+        self._paths.append((address, _origin(self._arch), None))
         while self._paths:
             if rule := self._follow(*self._paths.popleft()):
                 yield rule
@@ -67,7 +68,7 @@ class ReturnSearch:
                 return self._rule(_apply(known, state, sp), state, at_call)
             instruction = control_flow.decoder.at(address)
             size, effects, flow, target, conditional, if_taken = instruction
-            state = state.after(effects)
+            state = state.after(effects) if effects else state
             if flow is Flow.NEXT:
                 address += size
                 continue
@@ -168,6 +169,11 @@ class ReturnSearch:
             return False
         sp = at_call and at_call.registers.get(arch.sp)
         return not sp or (cfa.offset - sp[1]) % self._control_flow.decoder.frame_alignment == 0
+
+
+@cache
+def _origin(arch: Arch) -> SymbolicState:
+    return SymbolicState.at_origin(arch.register_names.values(), reads_origin=True)
 
 
 def _apply(rule: Rule, state: SymbolicState, sp: int) -> SymbolicState:

@@ -6,6 +6,15 @@ from typing import NamedTuple, TypeAlias
 from pydwfl.arch.instruction import ZERO, Action, Effects
 from pydwfl.arch.rule import CFA, Value
 
+# Looking up a member of an Enum is slow.
+_LOAD, _STORE, _ADD, _SUBTRACT, _FORGET = (
+    Action.LOAD,
+    Action.STORE,
+    Action.ADD,
+    Action.SUBTRACT,
+    Action.FORGET,
+)
+
 Term: TypeAlias = tuple["int | Term", int]
 """A base plus an offset. The base is a register's value at the origin, or the word then at an address."""
 
@@ -28,15 +37,15 @@ class SymbolicState(NamedTuple):
         state = self
         for action, register, base, operand in effects:
             registers = state.registers
-            value = None if action is Action.FORGET else registers.get(base)
+            value = None if action is _FORGET else registers.get(base)
             if value is not None:
-                if action is Action.ADD or action is Action.SUBTRACT:
+                if action is _ADD or action is _SUBTRACT:
                     value = _combine(value, registers.get(operand), action)
                 else:
                     value = value[0], value[1] + operand
-                    if action is Action.LOAD:
+                    if action is _LOAD:
                         value = state.word_at(value)
-            if action is Action.STORE:
+            if action is _STORE:
                 state = state._stored(value, registers.get(register))
             elif value != registers.get(register) and register != ZERO:
                 registers = registers.copy()
@@ -44,7 +53,7 @@ class SymbolicState(NamedTuple):
                     del registers[register]
                 else:
                     registers[register] = value
-                state = SymbolicState(registers, state.slots, state.reads_origin)
+                state = tuple.__new__(SymbolicState, (registers, *state[1:]))  # the constructor is slower
         return state
 
     def word_at(self, address: Term) -> Term | None:

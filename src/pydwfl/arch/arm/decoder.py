@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect_right
-from itertools import takewhile
 
 from pydwfl.arch.arm import a32 as arm_a32
 from pydwfl.arch.arm import thumb as arm_thumb
@@ -30,6 +29,7 @@ _EF_ARM_BE8 = 0x0080_0000
 _ALWAYS = 0xE
 _ARM_NOP = 0xE320_F000
 _BX_PC = 0x4778  # starts a veneer from Thumb to ARM
+_IT, _IT_REACH = 0xBF, 14  # its high byte, and how far before an instruction of its block it can be
 _RETURN_REACH = 96
 _MOV_LR_PC = 0x01A0E00F
 _CONTEXT = 8  # words on either side of an address that are read to tell its instruction set
@@ -69,6 +69,9 @@ class ArmDecoder(Decoder):
         self._index = ExceptionIndex(arch, image)
         self._is_readable = arch.byte_order == "little" or bool(image.flags & _EF_ARM_BE8)
         self._loaded_from: dict[int, set[int]] = {}
+        self._by_encoding: dict[int, Instruction] = {}
+        self._runs: dict[int, list[int] | None] = {}
+        self._calls_before: dict[int, int | None] = {}
 
     index_entries = staticmethod(index_entries)
 
@@ -95,7 +98,7 @@ class ArmDecoder(Decoder):
         return sorted(marked)
 
     def _sets_at(self, address: int) -> tuple[int, ...]:
-        index = bisect_right(self._marked, address, key=lambda stretch: stretch[0])
+        index = bisect_right(self._marked, (address + 1,))
         if index and address < self._marked[index - 1][1]:
             return (self._marked[index - 1][2],)
         word = address & ~3
@@ -132,9 +135,14 @@ class ArmDecoder(Decoder):
         return sum(0xE0 <= top <= 0xEF or 0xF2 <= top <= 0xF5 for top in tops)
 
     def modes(self, pc: int) -> tuple[int, ...]:
-        return (pc | _THUMB,) if pc & 2 else tuple(pc | mode for mode in self._sets_at(pc))
+        return (pc | _THUMB,) if pc & 2 else tuple(map(pc.__or__, self._sets_at(pc)))
 
     def call_before(self, return_address: int) -> int | None:
+        if return_address not in self._calls_before:
+            self._calls_before[return_address] = self._call_before(return_address)
+        return self._calls_before[return_address]
+
+    def _call_before(self, return_address: int) -> int | None:
         if return_address % 4 == 0 and self.number(return_address - 4) == _ARM_NOP:
             return None  # it also reads as a Thumb call, and makecontext's return address follows one
         # What lies at the return address may be another function, or constants.
@@ -186,8 +194,10 @@ class ArmDecoder(Decoder):
         """In Thumb code, an address starts an instruction unless an odd run of first halves precedes it."""
         if mode == _ARM or address & 1:
             return address % 4 == 0
-        halves = (self.number(address - distance, 2) for distance in range(2, 34, 2))
-        return sum(1 for _ in takewhile(lambda half: arm_thumb.size_of(half) == 4, halves)) % 2 == 0
+        run = 0
+        while run < 16 and arm_thumb.size_of(self.number(address - 2 * run - 2, 2)) == 4:
+            run += 1
+        return run % 2 == 0
 
     def decode(self, address: int) -> Instruction:
         if not self._is_readable:
@@ -209,7 +219,8 @@ class ArmDecoder(Decoder):
         )
 
     def is_analysable(self, address: int) -> bool:
-        return not any(self._unconditional(each).writes(SP) for each in self._conditional_run(address) or ())
+        earlier = self._conditional_run(address)
+        return not earlier or not any(self._unconditional(each).writes(SP) for each in earlier)
 
     def _size(self, address: int) -> int:
         return arm_thumb.size_of(self.number(address - 1, 2)) if address & 1 else 4
@@ -217,7 +228,9 @@ class ArmDecoder(Decoder):
     def _conditional_run(self, address: int) -> list[int] | None:
         """The conditional instructions directly before this one; None if it is unconditional."""
         if address & 1:
-            return self._it_block(address)
+            if address not in self._runs:
+                self._runs[address] = self._it_block(address)
+            return self._runs[address]
         if self.number(address) >> 28 >= _ALWAYS:
             return None
         run: list[int] = []
@@ -226,11 +239,13 @@ class ArmDecoder(Decoder):
         return run
 
     def _it_block(self, address: int) -> list[int] | None:
-        if 0xBF not in self.image.read(address - 15, 14)[1::2]:
+        before = self.image.read(address - 1 - _IT_REACH, _IT_REACH)
+        if _IT not in before[1::2]:
             return None
         for start in range(address - 2, address - 16, -2):
-            half = self.number(start - 1, 2)
-            if half >> 8 == 0xBF and half & 15 and self._starts_instruction(start - 1, _THUMB):
+            offset = start - address + _IT_REACH
+            half = int.from_bytes(before[offset : offset + 2], "little")
+            if half >> 8 == _IT and half & 15 and self._starts_instruction(start - 1, _THUMB):
                 run = [start + 2]
                 while run[-1] < address:
                     run.append(run[-1] + self._size(run[-1]))
@@ -240,6 +255,10 @@ class ArmDecoder(Decoder):
 
     def _unconditional(self, address: int) -> Instruction:
         word = self.number(address & ~1)
+        if address & 1 and arm_thumb.size_of(word & 0xFFFF) == 2:
+            word &= 0xFFFF
+        if known := self._by_encoding.get(encoding := word << 1 | address & 1):
+            return known
         if address & 1:
             instruction = arm_thumb.decode(address, word & 0xFFFF, word >> 16)
         else:
@@ -247,6 +266,8 @@ class ArmDecoder(Decoder):
         for effect in instruction.effects:
             if effect.register == PC and effect.action is not Action.STORE:
                 return self._write_to_pc(address, instruction, effect)
+        if instruction.flow is Flow.NEXT:  # nothing in it depends on its address
+            self._by_encoding[encoding] = instruction
         return instruction
 
     def _write_to_pc(self, address: int, instruction: Instruction, write: Effect) -> Instruction:

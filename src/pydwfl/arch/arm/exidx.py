@@ -39,18 +39,19 @@ class ExceptionIndex:
         self._address = segment.start
         self._table = image.read(segment.start, segment.stop - segment.start)
         self._entry = struct.Struct("<II" if arch.byte_order == "little" else ">II")
-        self._rules: dict[bytes, Rule | None] = {}
+        self._rules: dict[bytes | None, Rule | None] = {}
+        self._entries: dict[int, tuple[Rule, int] | None] = {}
 
     def lookup(self, address: int) -> tuple[Rule, int] | None:
         """The rule for the body of the function at an address, and where the entry starts."""
         index = bisect_right(self._starts, address) - 1
-        opcodes = self._opcodes(index) if index >= 0 else None
-        if opcodes is None:
-            return None
-        if opcodes not in self._rules:
-            self._rules[opcodes] = self._compile(opcodes)
-        rule = self._rules[opcodes]
-        return (rule, self._starts[index]) if rule else None
+        if index not in self._entries:
+            opcodes = self._opcodes(index) if index >= 0 else None
+            if opcodes not in self._rules:
+                self._rules[opcodes] = None if opcodes is None else self._compile(opcodes)
+            rule = self._rules[opcodes]
+            self._entries[index] = (rule, self._starts[index]) if rule else None
+        return self._entries[index]
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -42,9 +42,7 @@ _CODE: WeakKeyDictionary[Binary, FileCode] = WeakKeyDictionary()
 
 
 def file_code(point: CodePoint) -> FileCode:
-    if point.binary not in _CODE:
-        _CODE[point.binary] = FileCode(point)
-    return _CODE[point.binary]
+    return _CODE.get(point.binary) or _CODE.setdefault(point.binary, FileCode(point))
 
 
 def is_outermost(point: CodePoint) -> bool:

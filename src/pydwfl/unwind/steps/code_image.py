@@ -2,6 +2,8 @@
 
 import weakref
 from collections.abc import Iterator
+from itertools import repeat
+from operator import contains
 
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.index import Symbol
@@ -21,6 +23,7 @@ class CodeImage:
         self._elf = elf = binary.elf
         self.flags: int = elf.flags
         self.read = elf.read
+        self._functions: dict[int, Symbol | None] = {}
 
     @cached_property
     def _code(self) -> list[range]:
@@ -71,10 +74,12 @@ class CodeImage:
         return [range(s.address, s.address + s.size) for s in sections if s.name.startswith(prefixes)]
 
     def is_stub(self, address: int) -> bool:
-        return any(address in stubs for stubs in self._stubs)
+        return any(map(contains, self._stubs, repeat(address)))
 
     def function_at(self, address: int) -> Symbol | None:
-        return self._binary.symbols.at(address)
+        if address not in self._functions:
+            self._functions[address] = self._binary.symbols.at(address)
+        return self._functions[address]
 
     def raw_symbols(self) -> Iterator[tuple[int, int, bytes]]:
         table = self._binary.full_table or (self._elf.section(".dynsym") and dynamic_table(self._elf))

@@ -1,5 +1,6 @@
 """The step from a signal trampoline to the code that the signal interrupted."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import accumulate
@@ -33,6 +34,8 @@ class _UnreadableError(Exception):
 def trampoline_rule(point: CodePoint, is_entry_by_cfi: bool = False) -> Rule | None:
     """The rule for a PC in a sigreturn trampoline, be it the kernel's or the C library's."""
     window, at_pc = _code_around(point)
+    if not _any_trampoline(point.arch).search(window):
+        return None
     for code, distance, rule in _positions(point.arch, point.is_activation):
         is_there = distance <= at_pc and window.startswith(code, at_pc - distance)
         if is_there and (distance < len(code) or not (is_entry_by_cfi or _is_entry(point))):
@@ -130,6 +133,11 @@ def _positions(arch: Arch, is_activation: bool) -> list[_Position]:
         for distance, popped in _stops(trampoline, is_activation)
     ]
     return sorted(positions, key=lambda position: position.distance)
+
+
+@cache
+def _any_trampoline(arch: Arch) -> re.Pattern[bytes]:
+    return re.compile(b"|".join({re.escape(position.code) for position in _positions(arch, False)}))
 
 
 @cache
