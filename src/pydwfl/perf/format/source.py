@@ -51,6 +51,11 @@ def _descriptor(file: BinaryIO) -> int | None:
     return raw.fileno() if isinstance(raw, io.FileIO) else None
 
 
+def _is_filler(piece: Piece) -> bool:
+    """Whether all its bytes are equal. A look at a few spares most pieces a copy."""
+    return all(part == part[:1] * len(part) for part in map(bytes, (piece[::1021], piece)))
+
+
 class InputFile:
     """The bytes of a recording, or of a directory's `data` file, with any outer compression removed."""
 
@@ -95,8 +100,8 @@ class InputFile:
         copy = TemporaryFile()
         self._resources.enter_context(copy.file)
         filler = 0
-        for piece in map(bytes, self._pieces):
-            filler = filler + len(piece) if piece == piece[:1] * len(piece) else 0
+        for piece in self._pieces:
+            filler = filler + len(piece) if _is_filler(piece) else 0
             limits.check_limit(filler, limits.MOST_FILLER_BYTES, "equal bytes in a row")
             copy.append(piece)
         return copy.file
