@@ -1,5 +1,7 @@
 """Decompresses gzip, bzip2, xz and zstd a piece at a time, so that the reader can stop a bomb early."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +13,18 @@ from pydwfl.errors import InputError
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
+
+    class _Decompressor(Protocol):
+        """The interface that the decompressors of bz2, lzma and zstd share. Each reads one frame."""
+
+        @property
+        def needs_input(self) -> bool: ...
+        @property
+        def eof(self) -> bool: ...
+        @property
+        def unused_data(self) -> bytes: ...
+        def decompress(self, data: bytes, max_length: int) -> bytes: ...
+
 
 PIECE_SIZE = 512 << 10
 
@@ -40,18 +54,6 @@ def compressor_of(start: bytes) -> str | None:
 def expansion_limit(size: int) -> int:
     """The most that `size` bytes of compressed binaries may grow to. Real ones grow about fivefold."""
     return (512 << 20) + 100 * size
-
-
-class _Decompressor(Protocol):
-    """The interface that the decompressors of bz2, lzma and zstd share. Each reads one frame."""
-
-    @property
-    def needs_input(self) -> bool: ...
-    @property
-    def eof(self) -> bool: ...
-    @property
-    def unused_data(self) -> bytes: ...
-    def decompress(self, data: bytes, max_length: int) -> bytes: ...
 
 
 class _GzipDecompressor:
@@ -148,7 +150,7 @@ class _UnpackedFile(RawIOBase):
     def tell(self) -> int:
         return self._position
 
-    def readinto(self, buffer: "WriteableBuffer", /) -> int:
+    def readinto(self, buffer: WriteableBuffer, /) -> int:
         target = memoryview(buffer)
         unread = self._unread or memoryview(next(self._pieces, b""))
         count = min(len(target), len(unread))

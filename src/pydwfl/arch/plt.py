@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.registry import cpu_module
@@ -10,27 +9,26 @@ from pydwfl.arch.registry import cpu_module
 _LONGEST_STUB = 32
 
 
-class Code(NamedTuple):
+class Code:
     """Bytes of a PLT section, and the addresses that its stubs may count from."""
 
-    data: bytes | memoryview
-    address: int
-    plt_got: int | None
-    """The address that DT_PLTGOT gives."""
-    got: int | None
-    """The address of the .got section."""
+    def __init__(self, data: bytes | memoryview, address: int, plt_got: int | None, got: int | None) -> None:
+        self.data, self.address = data, address
+        self.plt_got = plt_got
+        """The address that DT_PLTGOT gives."""
+        self.got = got
+        """The address of the .got section."""
 
     def words(self) -> list[int]:
         """The little-endian 32-bit instructions, then zeros so that a decoder may look ahead."""
         return [int.from_bytes(self.data[at : at + 4], "little") for at in range(0, _LONGEST_STUB, 4)]
 
 
-class Jump(NamedTuple):
+class Jump:
     """A decoded stub: where it lies, and the address of the GOT slot that it jumps through."""
 
-    start: int
-    size: int
-    slot: int
+    def __init__(self, start: int, size: int, slot: int) -> None:
+        self.start, self.size, self.slot = start, size, slot
 
 
 def with_stub_names(arch: Arch | None, symbols: list[str]) -> list[str]:
@@ -51,8 +49,10 @@ def jump_at(arch: Arch, code: Code, address: int) -> Jump | None:
     last = offset - offset % alignment
     # Earliest first, since a stub without its optional prefix is a stub too.
     for first in range(max(0, last + alignment - _LONGEST_STUB), last + 1, alignment):
-        window = Code(bytes(code.data[first : first + _LONGEST_STUB]), code.address + first, *code[2:])
+        window = Code(
+            bytes(code.data[first : first + _LONGEST_STUB]), code.address + first, code.plt_got, code.got
+        )
         jump = decode(arch, window)
         if jump and offset < first + jump.size:
-            return jump._replace(slot=jump.slot % (1 << 8 * arch.address_size))
+            return Jump(jump.start, jump.size, jump.slot % (1 << 8 * arch.address_size))
     return None

@@ -5,21 +5,23 @@ from collections.abc import Container, Iterable
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple
 
 from pydwfl.arch.descriptor import Arch
 from pydwfl.errors import UsageError
 
 
-class _Entry(NamedTuple):
+class _Entry:
     """What must be known of a CPU to decide whether to import its folder."""
 
-    folder: str
-    family: str
-    """perf's name for the kernel that runs it. One recording can hold tasks of every CPU of a family."""
-    elf_machines: tuple[int, ...]
-    name_prefixes: tuple[str, ...]
-    """Every name and alias of its descriptors starts with one of these."""
+    def __init__(
+        self, folder: str, family: str, elf_machines: tuple[int, ...], name_prefixes: tuple[str, ...]
+    ) -> None:
+        self.folder = folder
+        self.family = family
+        """perf's name for the kernel that runs it. One recording can hold tasks of every CPU of a family."""
+        self.elf_machines = elf_machines
+        self.name_prefixes = name_prefixes
+        """Every name and alias of its descriptors starts with one of these."""
 
 
 _CPUS = (

@@ -20,19 +20,28 @@ class TrampolineInstruction(NamedTuple):
 Trampoline = tuple[TrampolineInstruction, ...]
 
 
-class FrameCandidate(NamedTuple):
+class FrameCandidate:
     """A place on the stack that may hold a signal frame. Offsets count from `address`."""
 
-    address: int
-    page: str
-    """The name of the mapping that holds `pc`."""
-    pc: int
-    is_activation: bool
-    registers: Mapping[int, int]
-    address_size: int
-    number: Callable[[int, int], int]
-    """Reads an unsigned number, given offset and size. Unreadable memory rejects the frame."""
-    saved_sp: Callable[[], int]
+    def __init__(
+        self,
+        address: int,
+        page: str,
+        pc: int,
+        is_activation: bool,
+        registers: Mapping[int, int],
+        address_size: int,
+        number: Callable[[int, int], int],
+        saved_sp: Callable[[], int],
+    ) -> None:
+        self.address = address
+        self.page = page
+        """The name of the mapping that holds `pc`."""
+        self.pc, self.is_activation, self.registers = pc, is_activation, registers
+        self.address_size = address_size
+        self.number = number
+        """Reads an unsigned number, given offset and size. Unreadable memory rejects the frame."""
+        self.saved_sp = saved_sp
 
     def int32(self, offset: int) -> int:
         return self.number(offset, 4)
@@ -67,17 +76,25 @@ class FrameCandidate(NamedTuple):
         return self.lies_below_saved_sp() or 0 <= self.address - start < size
 
 
-class SignalFrame(NamedTuple):
+class SignalFrame:
     """One layout of signal frame. Offsets count from SP as it is when the handler has returned."""
 
-    trampolines: tuple[Trampoline, ...]
-    saved: Mapping[int, int]
-    """The offset of each register's word, by DWARF number."""
-    saved_pc: int
-    is_genuine: Callable[[FrameCandidate], bool] | None = None
-    """Recognises the frame without its trampoline. None where the kernel supplies no trampoline."""
-    not_preserved: frozenset[int] = frozenset()
-    """Callee-saved registers that the kernel, the handler or the trampoline changes all the same."""
+    def __init__(
+        self,
+        trampolines: tuple[Trampoline, ...],
+        saved: Mapping[int, int],
+        saved_pc: int,
+        is_genuine: Callable[[FrameCandidate], bool] | None = None,
+        not_preserved: frozenset[int] = frozenset(),
+    ) -> None:
+        self.trampolines = trampolines
+        self.saved = saved
+        """The offset of each register's word, by DWARF number."""
+        self.saved_pc = saved_pc
+        self.is_genuine = is_genuine
+        """Recognises the frame without its trampoline. None where the kernel supplies no trampoline."""
+        self.not_preserved = not_preserved
+        """Callee-saved registers that the kernel, the handler or the trampoline changes all the same."""
 
 
 def slots(start: int, size: int, registers: tuple[int | None, ...]) -> dict[int, int]:

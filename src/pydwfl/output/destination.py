@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from pydwfl.atomic import replacement
 from pydwfl.errors import OutputError
 
 _BUFFER_SIZE = 1 << 18
@@ -64,6 +63,8 @@ def _written(fd: int) -> Iterator[BinaryIO]:
 
 
 def _replaced(path: str) -> Iterator[BinaryIO]:
+    from pydwfl.atomic import replacement
+
     with replacement(path, os.path.dirname(path), 0o666) as (fd, _):
         with suppress(FileNotFoundError):
             os.fchmod(fd, stat.S_IMODE(os.stat(path).st_mode))

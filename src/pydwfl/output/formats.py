@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO
 
 from pydwfl.errors import UsageError, checked_path
 from pydwfl.output.destination import destination
@@ -13,18 +13,28 @@ if TYPE_CHECKING:
     from pydwfl.perf.recording import Recording
 
 
-class Format(NamedTuple):
-    name: str
-    writer: str
-    """MODULE.FUNCTION in this package, imported only when it is used. It takes a source and a file."""
-    suffixes: tuple[str, ...] = ()
-    keywords: Mapping[str, bool] = {}
-    """Those of `pydwfl.open` that the format implies, such as to skip work whose result it does not show."""
-    settings: tuple[str, ...] = ()
-    """The writer's own keywords."""
-    adds_up: bool = False
-    """Whether the source is a Profile of all the recordings, rather than each Recording in turn."""
-    is_binary: bool = False
+class Format:
+    def __init__(
+        self,
+        name: str,
+        writer: str,
+        suffixes: tuple[str, ...] = (),
+        keywords: Mapping[str, bool] = {},
+        settings: tuple[str, ...] = (),
+        adds_up: bool = False,
+        is_binary: bool = False,
+    ) -> None:
+        self.name = name
+        self.writer = writer
+        """MODULE.FUNCTION in this package, imported only when it is used. It takes a source and a file."""
+        self.suffixes = suffixes
+        self.keywords = keywords
+        """Those of `pydwfl.open` that the format implies, such as to skip work that it does not show."""
+        self.settings = settings
+        """The writer's own keywords."""
+        self.adds_up = adds_up
+        """Whether the source is a Profile of all the recordings, rather than each Recording in turn."""
+        self.is_binary = is_binary
 
     def write(self, source: "Profile | Recording", out: BinaryIO, **settings: object) -> None:
         """Calls the writer, with those of the `settings` that it takes."""

@@ -4,10 +4,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from pydwfl.perf.causes import Causes
 from pydwfl.perf.format.stream import RecordStream
+from pydwfl.tables import cached_property
 
 _LEAST_SHARE = 0.01  # of the samples
 _LEAST_UNMAPPED = 0.05  # short processes have many samples inside execve
@@ -15,13 +15,13 @@ _LARGEST_COPY = 65528
 _LARGEST_MAX_STACK = 65536
 
 
-class _Runtime(NamedTuple):
-    file: str
-    """Matches the name of a file that holds it."""
-    for_callers: str
-    for_names: str
-    writes_map: str
-    """Matches any flag that makes it write a perf map or jitdump."""
+class _Runtime:
+    def __init__(self, file: str, for_callers: str, for_names: str, writes_map: str) -> None:
+        self.file = file
+        """Matches the name of a file that holds it."""
+        self.for_callers, self.for_names = for_callers, for_names
+        self.writes_map = writes_map
+        """Matches any flag that makes it write a perf map or jitdump."""
 
 
 _RUNTIMES = {
@@ -54,8 +54,12 @@ class Advisor:
         self._ends, self._causes = ends, causes
         self._copy = max((event.user_stack_size for event in stream.events), default=0)
         self._command = " ".join(stream.command_line or ())
-        names = list(map(os.path.basename, paths))
-        self._runtimes = {
+        self._paths = paths
+
+    @cached_property
+    def _runtimes(self) -> dict[str, _Runtime]:
+        names = list(map(os.path.basename, self._paths))
+        return {
             name: runtime
             for name, runtime in _RUNTIMES.items()
             if any(re.match(runtime.file, file) for file in names)

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from itertools import compress, count
-from typing import NamedTuple
 
 from pydwfl.native.records.batcher import NEED_STEP
 from pydwfl.perf.batcher import Batcher
@@ -12,20 +11,28 @@ from pydwfl.unwind.modules import CodeModule, FileModule, is_anonymous
 _SWITCHES_STACKS = r"fcontext|(swap|set)context|(ctx|context|stack)_?(switch|swap)|switch_?(context|stack)"
 
 
-class Causes(NamedTuple):
+class Causes:
     """All the counts are estimates, to be compared with `samples`."""
 
-    samples: int
-    truncated: int
-    would_stitch: int
-    short_copies: int
-    """Truncated stacks of which the kernel copied less than it was asked to."""
-    needs: Counter[int]
-    """The other truncated stacks, by a size of copy below which they stay so."""
-    places: Counter[tuple[str, str, str]]
-    """Stacks that ended as no-unwind-info or bad-frame, by the cause, the file and the function."""
-    unnamed_generated: int
-    """The most that a perf map might name: a count of innermost frames, or of all in proportion."""
+    def __init__(
+        self,
+        samples: int,
+        truncated: int,
+        would_stitch: int,
+        short_copies: int,
+        needs: Counter[int],
+        places: Counter[tuple[str, str, str]],
+        unnamed_generated: int,
+    ) -> None:
+        self.samples, self.truncated, self.would_stitch = samples, truncated, would_stitch
+        self.short_copies = short_copies
+        """Truncated stacks of which the kernel copied less than it was asked to."""
+        self.needs = needs
+        """The other truncated stacks, by a size of copy below which they stay so."""
+        self.places = places
+        """Stacks that ended as no-unwind-info or bad-frame, by the cause, the file and the function."""
+        self.unnamed_generated = unnamed_generated
+        """The most that a perf map might name: a count of innermost frames, or of all in proportion."""
 
 
 def causes_of(batcher: Batcher) -> Causes:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from pydwfl.errors import InputError, UsageError, checked_integer
 from pydwfl.native.records.layout import Field
@@ -20,9 +20,9 @@ _LAST_TIME = (1 << 64) - 1
 _LAST_CPU = (1 << 31) - 1
 
 
-class _Bound(NamedTuple):
-    nanoseconds: int
-    is_relative: bool = False
+class _Bound:
+    def __init__(self, nanoseconds: int, is_relative: bool = False) -> None:
+        self.nanoseconds, self.is_relative = nanoseconds, is_relative
 
     def at(self, first_time: int) -> int:
         return min(self.nanoseconds + first_time * self.is_relative, _LAST_TIME)
@@ -137,7 +137,9 @@ def _time_ranges(times: Times) -> list[tuple[_Bound, _Bound]]:
         ranges = [_parse_range(text) for text in times.split() or [""]]
     else:
         ranges = [(_bound(times[0], 0), _bound(times[1], _LAST_TIME))]
-    if any(end.is_relative == start.is_relative and end < start for start, end in ranges):
+    if any(
+        end.is_relative == start.is_relative and end.nanoseconds < start.nanoseconds for start, end in ranges
+    ):
         raise UsageError(f"the time range {times!r} ends before it starts")
     return ranges
 

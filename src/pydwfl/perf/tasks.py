@@ -134,8 +134,8 @@ class Tasks:
         self._contexts.invalidate_thread(record.tid)
 
     def fork(self, record: Fork) -> None:
-        pid, parent_pid, tid, parent_tid, is_synthetic = record
-        name = self.name(parent_tid)
+        pid, parent_pid, tid = record.pid, record.parent_pid, record.tid
+        name = self.name(record.parent_tid)
         if pid == parent_pid:
             self._start_thread(tid, name, self.mappings(pid))
             return
@@ -143,7 +143,7 @@ class Tasks:
         if tid != pid:
             self._start_thread(tid, name, child)
         # perf makes up a FORK for each process that was already running, and then lists its mappings.
-        if parent is None or is_synthetic:
+        if parent is None or record.synthetic:
             child.earlier_parent = parent_pid
         else:
             child.space.copy_from(parent.space)

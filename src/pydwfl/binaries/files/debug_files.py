@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from pydwfl.binaries.files.checks import mismatch, oversized
 from pydwfl.binaries.files.search_path import SYSTEM_DEBUG, Candidates, SearchPath, usr_merged
@@ -14,12 +13,13 @@ _DWARF = ".debug_info"
 _USEFUL = (_DWARF, ".debug_line", ".debug_frame", ".symtab")
 
 
-class FileOrigin(NamedTuple):
+class FileOrigin:
     """Where an open file was found, and its path on the recorded machine."""
 
-    file: TreeFile | None
-    """None if the caller supplied the file's bytes."""
-    recorded_path: str = ""
+    def __init__(self, file: TreeFile | None, recorded_path: str = "") -> None:
+        self.file = file
+        """None if the caller supplied the file's bytes."""
+        self.recorded_path = recorded_path
 
 
 def find_debug_file(search_path: SearchPath, elf: Elf, origin: FileOrigin) -> tuple[Elf, TreeFile] | None:

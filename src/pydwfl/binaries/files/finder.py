@@ -162,7 +162,7 @@ class Finder:
         return lookup
 
     def _open(self, checker: CandidateChecker, request: FileRequest, found: Found) -> Lookup | None:
-        elf, source, by_name = found
+        elf, source, by_name = found.elf, found.source, found.by_name
         if source and source.file == (HOST, request.path) and request.version not in (None, source.version):
             checker.mismatched = True
             checker.refuse(request.path, "changed since it was mapped, and no build id was given")
@@ -224,7 +224,7 @@ class Finder:
             if not self.search_path.root_is_a_copy:
                 checker.refuse(root.place(former_path), "deleted while in use, and no build id was recorded")
             elif at_path := checker.first(self.search_path.at(former_path, has_build_id=False)):
-                at_path = at_path._replace(by_name=True)
+                at_path.by_name = True
         if at_path and root is not HOST:
             return at_path
         namesakes = self._namesakes(checker, former_path)
@@ -234,7 +234,7 @@ class Finder:
 
     def _only_build(self, checker: CandidateChecker, namesakes: list[Found]) -> Found | None:
         if all(_is_same_build(namesakes[0].elf, other.elf) for other in namesakes):
-            return namesakes[0]._replace(by_name=True) if namesakes else None
+            return Found(namesakes[0].elf, namesakes[0].source, by_name=True) if namesakes else None
         for other in namesakes:
             checker.refuse(other.elf.name, "one of several files of that name, and no build id was recorded")
         return None

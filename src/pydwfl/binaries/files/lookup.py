@@ -42,25 +42,35 @@ class FileRequest(NamedTuple):
         return misfit(elf, mapping, file_start, has_exact_end=bool(self.build_id or self.inode))
 
 
-class Source(NamedTuple):
+class Source:
     """Where a file was found, and what was there at the time."""
 
-    file: TreeFile
-    version: FileVersion | None
-    member: str = ""
-    """If `file` is a zip, the name of the ELF file in it."""
-    offset: int = 0
-    """Where the ELF file starts, among the offsets that mappings give."""
+    def __init__(
+        self, file: TreeFile, version: FileVersion | None, member: str = "", offset: int = 0
+    ) -> None:
+        self.file, self.version = file, version
+        self.member = member
+        """If `file` is a zip, the name of the ELF file in it."""
+        self.offset = offset
+        """Where the ELF file starts, among the offsets that mappings give."""
 
 
-class Lookup(NamedTuple):
-    binary: Binary | None
-    mismatched: bool = False
-    """There is no binary, but another build, or a file for another CPU, was found."""
-    tried: tuple[Attempt, ...] = ()
-    by_name: bool = False
-    """The binary was matched by its file name and CPU alone."""
-    source: Source | None = None
+class Lookup:
+    def __init__(
+        self,
+        binary: Binary | None,
+        mismatched: bool = False,
+        tried: tuple[Attempt, ...] = (),
+        by_name: bool = False,
+        source: Source | None = None,
+    ) -> None:
+        self.binary = binary
+        self.mismatched = mismatched
+        """There is no binary, but another build, or a file for another CPU, was found."""
+        self.tried = tried
+        self.by_name = by_name
+        """The binary was matched by its file name and CPU alone."""
+        self.source = source
 
     @property
     def offset(self) -> int:
@@ -71,10 +81,9 @@ def rejected(place: str, reason: str) -> Lookup:
     return Lookup(None, mismatched=True, tried=(Attempt(place, reason),))
 
 
-class Found(NamedTuple):
-    elf: Elf
-    source: Source | None = None
-    by_name: bool = False
+class Found:
+    def __init__(self, elf: Elf, source: Source | None = None, by_name: bool = False) -> None:
+        self.elf, self.source, self.by_name = elf, source, by_name
 
 
 class CandidateChecker:
@@ -137,4 +146,4 @@ class CandidateChecker:
         from pydwfl.binaries.files.zips import open_member
 
         elf, member, offset = open_member(file, self.member, self._mapping.offset if self._mapping else None)
-        return Found(elf, source._replace(member=member, offset=0 if self.member else offset))
+        return Found(elf, Source(file, source.version, member, 0 if self.member else offset))

@@ -87,7 +87,7 @@ class OpenFiles:
         search = partial(find, self._search_path, binary.elf, origin)
         if found := search():
             with suppress(InputError):
-                related = self.open(found[0], origin._replace(file=found[1]))
+                related = self.open(found[0], FileOrigin(found[1], origin.recorded_path))
                 self._related[binary].append(related)
                 return related
         else:

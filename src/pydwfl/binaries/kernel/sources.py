@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from io import BufferedReader
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from pydwfl.binaries.files.finder import Finder, Path
 from pydwfl.binaries.files.trees import HOST, TreeFile
@@ -32,15 +32,21 @@ _VMLINUX_PATHS = (
 )
 
 
-class KernelImage(NamedTuple):
+class KernelImage:
     """The kernel proper, as the recording describes it."""
 
-    start: int = 0
-    end: int = 0
-    anchor: str = "_text"
-    anchor_address: int = 0
-    """Where that symbol was at run time; 0 if perf was not allowed to see."""
-    build_id: str | None = None
+    def __init__(
+        self,
+        start: int = 0,
+        end: int = 0,
+        anchor: str = "_text",
+        anchor_address: int = 0,
+        build_id: str | None = None,
+    ) -> None:
+        self.start, self.end, self.anchor = start, end, anchor
+        self.anchor_address = anchor_address
+        """Where that symbol was at run time; 0 if perf was not allowed to see."""
+        self.build_id = build_id
 
 
 class MatchedKallsyms:

@@ -29,13 +29,11 @@ _TRAP_ENTRY = (
 )
 
 
-class _Region(NamedTuple):
+class _Region:
     """A module, or one generated function."""
 
-    start: int
-    end: int
-    name: str
-    build_id: str | None = None
+    def __init__(self, start: int, end: int, name: str, build_id: str | None = None) -> None:
+        self.start, self.end, self.name, self.build_id = start, end, name, build_id
 
 
 class _Regions:

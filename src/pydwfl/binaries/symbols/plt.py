@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from struct import Struct
-from typing import NamedTuple
 
 from pydwfl.arch import plt
 from pydwfl.elf.file import SHF_ALLOC, SHF_EXECINSTR, Elf, Section
@@ -16,11 +15,11 @@ _DT_PLTGOT, _DT_RELA, _DT_REL = 3, 7, 17
 _RELATIVE_COUNTS = {_DT_RELA: 0x6FFFFFF9, _DT_REL: 0x6FFFFFFA}
 
 
-class Stub(NamedTuple):
-    start: int
-    size: int
-    target: str | int
-    """The name of the function; or its address, if it or its resolver is in this file."""
+class Stub:
+    def __init__(self, start: int, size: int, target: str | int) -> None:
+        self.start, self.size = start, size
+        self.target = target
+        """The name of the function; or its address, if it or its resolver is in this file."""
 
 
 def stub_sections(elf: Elf) -> list[Section]:

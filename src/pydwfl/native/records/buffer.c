@@ -6,7 +6,6 @@
 
 /* A fault maps its neighbours too, up to a whole huge page. */
 enum { FAULT_REACH = 2 << 20 };
-enum { MOST_KEPT = 64 << 20 }; /* of records that wait for their turn, whose pages would be mapped again */
 
 bool pd_buffer_map(pd_buffer *buffer, int fd, uint64_t size)
 {
@@ -37,14 +36,14 @@ void pd_buffer_note_read(pd_buffer *buffer, uint64_t start, uint64_t end)
         buffer->read_end = end;
 }
 
-void pd_buffer_trim(pd_buffer *buffer)
+void pd_buffer_trim(pd_buffer *buffer, uint64_t most_kept)
 {
     if (buffer->read_start >= buffer->read_end)
         return;
     uint64_t start = buffer->read_start / FAULT_REACH * FAULT_REACH;
     uint64_t end = (buffer->read_end / FAULT_REACH + 1) * FAULT_REACH;
     uint64_t waiting = buffer->last_taken / FAULT_REACH * FAULT_REACH;
-    if (buffer->users && start <= waiting && waiting < end && end - waiting <= MOST_KEPT) {
+    if (buffer->users && start <= waiting && waiting < end && end - waiting <= most_kept) {
         buffer->read_start = end = waiting;
     } else {
         buffer->read_start = buffer->size;

@@ -17,6 +17,6 @@ void pd_buffer_unmap(pd_buffer *buffer);
 
 void pd_buffer_note_read(pd_buffer *buffer, uint64_t start, uint64_t end);
 
-/* Takes the pages that were read out of resident memory, but for those soon to be taken.
- * Only for a file, whose bytes come back on use. */
-void pd_buffer_trim(pd_buffer *buffer);
+/* Takes the pages that were read out of resident memory. Those of records that wait for their turn stay,
+ * if they span at most `most_kept` bytes. Only for a file, whose bytes come back on use. */
+void pd_buffer_trim(pd_buffer *buffer, uint64_t most_kept);

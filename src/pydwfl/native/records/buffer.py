@@ -39,9 +39,9 @@ class Buffer:
     def unpin(self) -> None:
         self.native.users -= 1
 
-    def trim(self) -> None:
+    def trim(self, most_kept: int = 0) -> None:
         """Drops the pages that were read from resident memory. Only for a file."""
-        lib.pd_buffer_trim(self.native)
+        lib.pd_buffer_trim(self.native, most_kept)
 
     def close(self) -> None:
         self._guard.end()

@@ -10,10 +10,9 @@ from pydwfl.native.records.contexts import ContextTable
 if TYPE_CHECKING:
     from pydwfl.native._core import pd_links
 
-
-class _Thread(Protocol):
-    tid: int
-    has_exited: bool
+    class _Thread(Protocol):
+        tid: int
+        has_exited: bool
 
 
 class ThreadLinks:

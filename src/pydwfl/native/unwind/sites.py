@@ -1,6 +1,6 @@
 """The table of sites, the modules that they lie in, and the rules that they share."""
 
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final
 
 from pydwfl.native import column, enough_memory, ffi, lib
 from pydwfl.native.unwind.cpu import Cpu
@@ -82,15 +82,16 @@ def lend_code(module: "pd_module", image: "CData", offset: int, address: int, si
     module.code_range = address, (address + size) % (1 << 64)
 
 
-class Site(NamedTuple):
+class Site:
     """A copy of a site's fields. C moves the table as it grows, so sites are changed by number."""
 
-    number: int
-    module: int
-    address: int
-    """The one that is looked up: in the module's terms, and one less than a return address."""
-    is_activation: bool
-    in_debug_frame: bool
+    def __init__(
+        self, number: int, module: int, address: int, is_activation: bool, in_debug_frame: bool
+    ) -> None:
+        self.number, self.module = number, module
+        self.address = address
+        """The one that is looked up: in the module's terms, and one less than a return address."""
+        self.is_activation, self.in_debug_frame = is_activation, in_debug_frame
 
 
 class SiteTable:

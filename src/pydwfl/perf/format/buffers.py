@@ -12,6 +12,7 @@ Piece: TypeAlias = bytes | memoryview
 _MEMORY_BLOCK_SIZE = 2 << 20
 _MOST_MEMORY_BLOCKS = 20
 _DISK_BLOCK_SIZE = 64 << 20
+_MOST_KEPT = 40 << 20  # of records that wait for their turn, whose pages would have to be mapped again
 _TAIL_SIZE = 4096
 
 
@@ -87,8 +88,10 @@ class Buffers:
         for block in finished:
             self._disk_blocks.remove(block)
             block.close()
-        for buffer in (*self._files, *self._disk_blocks):
-            buffer.trim()
+        for file in self._files:
+            file.trim(_MOST_KEPT // len(self._files))
+        for block in self._disk_blocks:
+            block.trim()
 
     def close(self) -> None:
         self._close_block_file()

@@ -3,7 +3,6 @@
 import os
 import struct
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
 
 from pydwfl.model import ByteOrder, decode_text
 from pydwfl.native.records.constants import (
@@ -23,59 +22,65 @@ STRUCT_PREFIX = {"little": "<", "big": ">"}
 _KSYMBOL_UNREGISTER = 1
 
 
-class Mmap(NamedTuple):
-    pid: int
-    tid: int
-    start: int
-    size: int
-    offset: int
-    path: str
-    """As `os.fsdecode` gives it."""
-    build_id: str | None
-    executable: bool
-    kernel: bool
-    device: int = 0
-    inode: int = 0
-    """Zero if the record has none, as when a build id takes its place."""
-    generation: int = 0
-    """Tells apart the files that have had one inode. Zero if unknown."""
+class SideBand:
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
 
 
-class Comm(NamedTuple):
-    pid: int
-    tid: int
-    name: bytes
-    is_exec: bool
+class Mmap(SideBand):
+    def __init__(
+        self,
+        pid: int,
+        tid: int,
+        start: int,
+        size: int,
+        offset: int,
+        path: str,
+        build_id: str | None,
+        executable: bool,
+        kernel: bool,
+        device: int = 0,
+        inode: int = 0,
+        generation: int = 0,
+    ) -> None:
+        self.pid, self.tid, self.start, self.size = pid, tid, start, size
+        self.offset = offset
+        self.path = path
+        """As `os.fsdecode` gives it."""
+        self.build_id, self.executable, self.kernel, self.device = build_id, executable, kernel, device
+        self.inode = inode
+        """Zero if the record has none, as when a build id takes its place."""
+        self.generation = generation
+        """Tells apart the files that have had one inode. Zero if unknown."""
 
 
-class Fork(NamedTuple):
-    pid: int
-    parent_pid: int
-    tid: int
-    parent_tid: int
-    synthetic: bool
-    """perf made it up for a task that was already running."""
+class Comm(SideBand):
+    def __init__(self, pid: int, tid: int, name: bytes, is_exec: bool) -> None:
+        self.pid, self.tid, self.name, self.is_exec = pid, tid, name, is_exec
 
 
-class Exit(NamedTuple):
-    pid: int
-    tid: int
+class Fork(SideBand):
+    def __init__(self, pid: int, parent_pid: int, tid: int, parent_tid: int, synthetic: bool) -> None:
+        self.pid, self.parent_pid, self.tid, self.parent_tid = pid, parent_pid, tid, parent_tid
+        self.synthetic = synthetic
+        """perf made it up for a task that was already running."""
 
 
-class Lost(NamedTuple):
-    records: int
-    samples_only: bool
-    """False for a full ring buffer, which loses mappings too. perf may report one loss in both ways."""
+class Exit(SideBand):
+    def __init__(self, pid: int, tid: int) -> None:
+        self.pid, self.tid = pid, tid
 
 
-class Ksymbol(NamedTuple):
-    address: int
-    size: int
-    name: str
-    unregistered: bool
+class Lost(SideBand):
+    def __init__(self, records: int, samples_only: bool) -> None:
+        self.records = records
+        self.samples_only = samples_only
+        """False for a full ring buffer, which loses mappings too. perf may report one loss in both ways."""
 
 
-SideBand: TypeAlias = Mmap | Comm | Fork | Exit | Lost | Ksymbol
+class Ksymbol(SideBand):
+    def __init__(self, address: int, size: int, name: str, unregistered: bool) -> None:
+        self.address, self.size, self.name, self.unregistered = address, size, name, unregistered
 
 
 def before_nul(data: bytes, start: int = 0) -> bytes:
