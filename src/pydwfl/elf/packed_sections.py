@@ -16,7 +16,7 @@ _ZLIB, _ZSTD = 1, 2
 _UNREAD = (".debug_loc", ".debug_mac", ".debug_pub", ".debug_gnu_pub", ".debug_names", ".debug_frame")
 
 
-def with_sections_expanded(elf: Elf) -> Elf | None:
+def with_sections_expanded(elf: Elf, lines: bool = True) -> Elf | None:
     """A copy of the file's headers and unloaded sections, with the compressed ones expanded.
 
     None if no section is compressed, or one is damaged. The caller has checked the sizes that they claim.
@@ -43,7 +43,8 @@ def with_sections_expanded(elf: Elf) -> Elf | None:
     for number, section in packed.items():
         name, kind, flags, address, offset, _, *rest = entry.unpack_from(image, table + number * entry.size)
         form = header.unpack_from(elf.data, section.offset)[:2]
-        expanded = b"" if section.name.startswith(_UNREAD) else _expanded(elf, section, header.size, *form)
+        is_unread = section.name.startswith(_UNREAD) or (section.name == ".debug_line" and not lines)
+        expanded = b"" if is_unread else _expanded(elf, section, header.size, *form)
         if expanded is None:
             return None
         if expanded:

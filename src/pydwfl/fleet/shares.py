@@ -14,7 +14,7 @@ from pydwfl.perf.recording import Recording
 from pydwfl.profile import Profile
 
 _SMALLEST_SHARE = 16 << 20  # bytes, on average; less is read sooner than a worker opens its binaries
-_COST_OF_FOLLOWING = 0.3  # a sample, next to unwinding it
+_COST_OF_FOLLOWING = 0.35  # a sample, next to unwinding it
 
 
 def profile_in_shares(recording: Recording, jobs: int) -> Profile:

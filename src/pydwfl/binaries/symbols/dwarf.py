@@ -9,11 +9,11 @@ from pydwfl.errors import InputError
 from pydwfl.native.symbols.dwarf import Dwarf
 
 
-def open_dwarf(binary: Binary, recorded_path: str) -> Dwarf | None:
+def open_dwarf(binary: Binary, recorded_path: str, lines: bool = True) -> Dwarf | None:
     holder = binary.holder_of(".debug_info")
     if holder is None:
         return None
-    files = tuple(map(_readable, filter(None, (holder, holder.dwz_file))))
+    files = tuple(_readable(file, lines) for file in (holder, holder.dwz_file) if file)
     if not (native := files[0].module.dwarf()):
         return None
     dwarf = Dwarf(native)
@@ -25,8 +25,8 @@ def open_dwarf(binary: Binary, recorded_path: str) -> Dwarf | None:
     return dwarf
 
 
-def _readable(binary: Binary) -> Binary:
-    expanded = with_sections_expanded(binary.elf)
+def _readable(binary: Binary, lines: bool) -> Binary:
+    expanded = with_sections_expanded(binary.elf, lines)
     return Binary(expanded, lambda _: None, lambda _: None) if expanded else binary
 
 

@@ -119,7 +119,7 @@ class Namer:
         from pydwfl.binaries.symbols.folded import described_symbol
         from pydwfl.binaries.symbols.source import SourceIndex
 
-        if dwarf := open_dwarf(binary, module):
+        if dwarf := open_dwarf(binary, module, self.lines):
             index = SourceIndex(dwarf, self.function_name, inline=self.inline, lines=self.lines)
             self._described[binary] = Memo(partial(described_symbol, binary, index))
             return index

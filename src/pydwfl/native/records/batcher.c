@@ -15,6 +15,7 @@ enum { MMAP_PID = 8, MMAP_START = 16, MMAP_SIZE = 24, MMAP_OFFSET = 32 };
 enum { KERNEL_FUNCTION_ALIGNMENT = 4 };
 enum { BATCH_FRAMES = 1 << 17 };
 enum { SAMPLE_BYTES_SOON_READ = 1024 }; /* its fields and its innermost frames */
+enum { SAMPLE_FIELD_BYTES = 384, PASSED_AHEAD = 4 }; /* samples that are passed over go by faster */
 
 static uint64_t field(const pd_batcher *batcher, size_t offset, size_t size)
 {
@@ -118,8 +119,12 @@ static int select_sample(pd_batcher *batcher)
     if (batcher->times.count && !pd_ranges_hold(&batcher->times, sample->time))
         return GO_ON;
     /* The next samples are likely to be of the same size. */
-    prefetch(record->data, record->size, batcher->is_others_share ? 2 * CACHE_LINE : SAMPLE_BYTES_SOON_READ);
-    prefetch(record->data, 2 * record->size - CACHE_LINE, 2 * CACHE_LINE);
+    if (batcher->is_others_share) {
+        prefetch(record->data, PASSED_AHEAD * record->size - CACHE_LINE, SAMPLE_FIELD_BYTES);
+    } else {
+        prefetch(record->data, record->size, SAMPLE_BYTES_SOON_READ);
+        prefetch(record->data, 2 * record->size - CACHE_LINE, 2 * CACHE_LINE);
+    }
     return accept_sample(batcher, record->event);
 }
 
