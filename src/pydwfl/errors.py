@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-_WORD_MASK = (1 << 64) - 1
+WORD_MASK = (1 << 64) - 1
 
 
 class Error(Exception):
@@ -44,9 +44,9 @@ def checked_integer(what: str, value: Any, low: int, high: int) -> int:
 
 def checked_word(what: str, value: Any) -> int:
     """A 64-bit value, signed or not, as an unsigned one."""
-    if type(value) is int and 0 <= value <= _WORD_MASK:
+    if type(value) is int and 0 <= value <= WORD_MASK:
         return value
-    return checked_integer(what, value, -(1 << 63), _WORD_MASK) & _WORD_MASK
+    return checked_integer(what, value, -(1 << 63), WORD_MASK) & WORD_MASK
 
 
 def checked_path(what: str, value: Any) -> str:

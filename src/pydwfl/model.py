@@ -35,6 +35,12 @@ Via: TypeAlias = Literal[
 ]
 """How a frame was found."""
 LAST_ADDRESS = (1 << 64) - 1
+STRUCT_PREFIX = {"little": "<", "big": ">"}
+
+
+def struct_format(fields: str, byte_order: ByteOrder, word_size: int) -> str:
+    """A target's format for the `struct` module, from `fields` in which W stands for a word."""
+    return STRUCT_PREFIX[byte_order] + fields.replace("W", "Q" if word_size == 8 else "I")
 
 
 def as_unix_text(text: bytes) -> bytes:

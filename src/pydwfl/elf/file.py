@@ -8,17 +8,17 @@ from typing import NamedTuple, Self, TypeAlias
 
 from pydwfl.arch import Arch, of_elf
 from pydwfl.errors import InputError, OutOfMemoryError
-from pydwfl.model import ByteOrder
+from pydwfl.model import ByteOrder, struct_format
 from pydwfl.native.dwfl.libelf import ElfHandle
 from pydwfl.tables import cached_property
 
-ET_EXEC, ET_DYN, ET_CORE = 2, 3, 4
+ET_REL, ET_EXEC, ET_DYN, ET_CORE = 1, 2, 3, 4
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4
 MAGIC = b"\x7fELF"
 NOT_ELF = "not an ELF file"
 PF_X, PF_W = 1, 2
 SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 0x2, 0x4, 0x800
-SHT_NOTE, SHT_NOBITS = 7, 8
+SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_REL = 4, 7, 8, 9
 _NT_GNU_BUILD_ID = 3
 _EXTENDED = 0xFFFF  # the real count or index is in section 0
 _SMALLEST_HEADER = 52
@@ -212,8 +212,7 @@ class Elf:
 
     def layout(self, fields: str) -> struct.Struct:
         """A struct in this file's byte order, with W for an address-sized word."""
-        order = "<" if self.byte_order == "little" else ">"
-        return struct.Struct(order + fields.replace("W", "Q" if self.address_size == 8 else "I"))
+        return struct.Struct(struct_format(fields, self.byte_order, self.address_size))
 
     def _table(self, offset: int, count: int, fields: str) -> list[tuple[int, ...]]:
         layout = self.layout(fields)

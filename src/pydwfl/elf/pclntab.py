@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from pydwfl.elf.file import PF_W, Elf
+from pydwfl.elf.file import PF_W, SHT_RELA, Elf
 from pydwfl.elf.symbols import contents, whole_entries
 from pydwfl.model import decode_text
 from pydwfl.tables import Memo, cached_property
@@ -19,7 +19,6 @@ from pydwfl.tables import Memo, cached_property
 _VERSIONS = {0xFFFF_FFFB: 2, 0xFFFF_FFFA: 16, 0xFFFF_FFF0: 18, 0xFFFF_FFF1: 20}
 _SECTIONS = ".gopclntab", ".data.rel.ro.gopclntab"
 _MERGED_INTO = ".data.rel.ro", ".rodata"  # by an external linker
-_SHT_RELA = 4
 # Words of the runtime's `moduledata`, which starts with the table's address.
 _MIN_PC, _MAX_PC, _TEXT = 20, 21, 22
 _FUNCTION_DATA = {18: 38, 20: 40}
@@ -208,7 +207,7 @@ class GoTable:
     def _addends(self) -> dict[int, int]:
         """A PIE's pointers, from its relocations. In the file, linkers may leave them zero or wrong."""
         elf, entry = self._elf, self._elf.layout("WWW")
-        tables = (contents(elf, section) for section in elf.sections if section.type == _SHT_RELA)
+        tables = (contents(elf, section) for section in elf.sections if section.type == SHT_RELA)
         entries = entry.iter_unpack(whole_entries(next(tables, self._data[:0]), entry.size))
         return {place: addend for place, _, addend in entries if addend}
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from pydwfl.elf.file import ET_DYN, ET_EXEC, Elf, open_regular_file
+from pydwfl.elf.file import ET_DYN, ET_EXEC, ET_REL, Elf, open_regular_file
 from pydwfl.errors import InputError, UsageError
 from pydwfl.libdw.core import CoreImage
 from pydwfl.libdw.gate import Gate
@@ -16,7 +16,6 @@ from pydwfl.native import ffi, lib, without_gil
 if TYPE_CHECKING:
     from pydwfl.native._core import Dwfl_Module
 
-_ET_REL = 1
 _ADDRESSES = 1 << 64
 _GAP = 0x10000  # between the modules that we place
 
@@ -54,7 +53,7 @@ class Modules:
 
     def report_offline(self, path: str) -> Module:
         elf = Elf.open(path)
-        if not _is_linked(elf) and elf.type != _ET_REL:
+        if not _is_linked(elf) and elf.type != ET_REL:
             raise InputError(f"{path}: not an executable, a shared library or an object file")
         if elf.type == ET_EXEC:
             return self._place(elf, 0)

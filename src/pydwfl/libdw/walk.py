@@ -4,7 +4,7 @@ from _thread import get_ident
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from pydwfl.errors import UsageError, checked_integer
+from pydwfl.errors import WORD_MASK, UsageError, checked_integer
 from pydwfl.libdw.attachment import Attached
 from pydwfl.libdw.module import ElfKind
 from pydwfl.libdw.modules import Modules
@@ -13,8 +13,6 @@ from pydwfl.native import ffi, lib
 # Quoted where used: `from __future__ import annotations` would make each NamedTuple slow to define.
 if TYPE_CHECKING:
     from pydwfl.native._core import Dwfl, Dwfl_Frame
-
-_WORD_MASK = (1 << 64) - 1
 
 
 class WalkFrame(NamedTuple):
@@ -93,7 +91,7 @@ class Walker:
 
     def is_activation(self, pc: int) -> bool:
         """By the CFI alone. libdw would take a step to tell, and keep its guess if a module is missing."""
-        before = (pc - 1) & _WORD_MASK
+        before = (pc - 1) & WORD_MASK
         return self._is_interrupted or (
             not self._modules.reason_to_stop(before, self._kind)
             and lib.pd_dwfl_row_is_signal(self._dwfl, before)
@@ -113,7 +111,7 @@ class Walker:
         # That call tried the next step. If it failed, libdw tries again with whatever was reported since.
         if reason := self._reason_at(pc):
             return reason
-        address = pc if self._is_interrupted else (pc - 1) & _WORD_MASK
+        address = pc if self._is_interrupted else (pc - 1) & WORD_MASK
         self._is_interrupted = lib.pd_dwfl_row_is_signal(self._dwfl, address)
         self._missing_register = lib.pd_dwfl_missing_register(self._dwfl, self.native, address)
         # Of several such frames in a row, all but the first are libdw's guesses.
@@ -135,7 +133,7 @@ class Walker:
 
     def _reason_at(self, pc: int) -> str | None:
         # Whether libdw will look up a caller at pc or at pc - 1 is not known for sure until it has done so.
-        addresses = (pc, (pc - 1) & _WORD_MASK) if self._frames else (pc,)
+        addresses = (pc, (pc - 1) & WORD_MASK) if self._frames else (pc,)
         return next(
             filter(None, (self._modules.reason_to_stop(each, self._kind) for each in addresses)), None
         )

@@ -4,6 +4,7 @@ import struct
 from functools import cache
 
 from pydwfl.arch import Arch
+from pydwfl.model import struct_format
 from pydwfl.unwind.registers import Registers
 
 
@@ -20,5 +21,4 @@ def parse_register_set(arch: Arch, data: bytes) -> Registers | None:
 @cache
 def _layout(arch: Arch) -> struct.Struct:
     last = max(arch.status_pc, *(i for i, number in enumerate(arch.status_registers) if number is not None))
-    order = "<" if arch.byte_order == "little" else ">"
-    return struct.Struct(f"{order}{last + 1}{'Q' if arch.word_size == 8 else 'I'}")
+    return struct.Struct(struct_format(f"{last + 1}W", arch.byte_order, arch.word_size))

@@ -31,6 +31,9 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 _UNSIGNED: dict[int, Literal["B", "H", "I", "Q"]] = {1: "B", 2: "H", 4: "I", 8: "Q"}
 _SIGNED: dict[int, Literal["b", "h", "i", "q"]] = {1: "b", 2: "h", 4: "i", 8: "q"}
 
+new_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
+"""Like `ffi.new`, for a large buffer: only the pages that are written cost memory."""
+
 lib.elf_version(lib.EV_CURRENT)
 
 
@@ -74,4 +77,4 @@ def own_memory(address: int, size: int) -> bytes:
     return ffi.buffer(ffi.cast("char *", address), size)[:]
 
 
-__all__ = ["column", "enough_memory", "ffi", "lib", "own_memory", "untrack", "without_gil"]
+__all__ = ["column", "enough_memory", "ffi", "lib", "new_uncleared", "own_memory", "untrack", "without_gil"]

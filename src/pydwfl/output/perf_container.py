@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from pydwfl.errors import OutputError
+from pydwfl.model import STRUCT_PREFIX
 from pydwfl.native.records.batcher import LARGEST_RECORD
 from pydwfl.native.records.constants import RecordType
 from pydwfl.perf.format import metadata
 from pydwfl.perf.format.events import RAW, TRACEPOINT, Event
 from pydwfl.perf.format.header import FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE
-from pydwfl.perf.format.records import STRUCT_PREFIX
 from pydwfl.perf.format.stream import RecordStream
 
 _HEADER_SIZE = 8

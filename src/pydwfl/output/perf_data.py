@@ -3,11 +3,11 @@
 import struct
 from typing import BinaryIO
 
+from pydwfl.model import STRUCT_PREFIX
 from pydwfl.native.records.layout import Field, gets_chain
 from pydwfl.output.perf_container import open_container
 from pydwfl.perf.format import events
 from pydwfl.perf.format.events import Event, flag_mask
-from pydwfl.perf.format.records import STRUCT_PREFIX
 from pydwfl.perf.recording import Recording
 
 _SAMPLE_TYPE_AT, _FLAGS_AT, _USER_STATE_AT = 24, 40, 80

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from operator import attrgetter, getitem
 from typing import TYPE_CHECKING, BinaryIO
 
+from pydwfl.errors import WORD_MASK
 from pydwfl.model import Location
 from pydwfl.native.output import FirstUses, Renderer, Texts
 from pydwfl.output.amounts import is_clock
@@ -27,7 +28,6 @@ _MOST_EVENTS_WITH_TYPES = 1024
 _ALL_EVENTS = "events"
 
 _GZIP_FORM = 16 + zlib.MAX_WBITS
-_WORD_MASK = (1 << 64) - 1
 # A profile merges processes, so each file is given a range of addresses of its own.
 _FILE_SPACING = 1 << 40
 _ALL_THAT_IS_SHOWN = attrgetter("module", "function", "symbol", "file", "line", "inlined", "start")
@@ -57,7 +57,7 @@ class _Gzipped:
 
 @lru_cache(maxsize=4096)
 def _varint(number: int) -> bytes:
-    number &= _WORD_MASK
+    number &= WORD_MASK
     encoded = bytearray()
     while number > 0x7F:
         encoded.append(number & 0x7F | 0x80)
@@ -88,7 +88,7 @@ class _Mapping:
             self.start = self.bias = number * _FILE_SPACING
         else:  # Too large for offsets: these are run-time addresses, as in the kernel and in JIT code.
             self.start, self.bias = min(offsets), 0
-        self.limit = min(self.bias + max(offsets) + 1, _WORD_MASK)
+        self.limit = min(self.bias + max(offsets) + 1, WORD_MASK)
         self.has_files = any(location.file for location in locations)
         self.has_lines = any(location.line for location in locations)
         self.has_inlined = any(location.inlined for location in locations)
@@ -150,7 +150,7 @@ class _Encoder:
             # has_functions, the first of these, keeps pprof from naming frames from this host's files.
             known = True, mapping.has_files, mapping.has_lines, mapping.has_inlined
             self._write(_delimited(_MAPPING, _numbers(mapping_id, *place, *known)))
-            addresses = [mapping.bias + location.file_offset & _WORD_MASK for location in locations.values()]
+            addresses = [mapping.bias + location.file_offset & WORD_MASK for location in locations.values()]
             lines = self._lines(locations.values())
             self._renderer.write_pprof_locations(list(locations), addresses, lines, mapping_id)
 

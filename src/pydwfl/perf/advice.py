@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pydwfl.perf.causes import Causes
 from pydwfl.perf.format.stream import RecordStream
 from pydwfl.tables import cached_property
+from pydwfl.unwind.walker import LARGEST_MAX_STACK
 
 _LEAST_SHARE = 0.01  # of the samples
 _LEAST_UNMAPPED = 0.05  # short processes have many samples inside execve
 _LARGEST_COPY = 65528
-_LARGEST_MAX_STACK = 65536
 
 
 class _Runtime:
@@ -90,7 +90,7 @@ class Advisor:
                 "Stacks ending as skid have no callers, because a precise event's registers are from after "
                 "its instruction: name an event without :p or :P, as with -e cycles."
             )
-        if self._is_common("max-stack") and max_stack < _LARGEST_MAX_STACK:
+        if self._is_common("max-stack") and max_stack < LARGEST_MAX_STACK:
             yield f"Stacks were cut at {max_stack} frames: raise --max-stack."
 
     def for_missing_map(self) -> str | None:

@@ -5,11 +5,11 @@ import sys
 from typing import Any
 
 from pydwfl import arch
+from pydwfl.model import STRUCT_PREFIX
 from pydwfl.native.records.constants import MISC_CPUMODE_MASK, READ_TIME_ENABLED, READ_TIME_RUNNING
 from pydwfl.native.records.layout import Field
 from pydwfl.perf.format.events import Event
 from pydwfl.perf.format.fields import CounterReading, SampledRegisters, sample_fields
-from pydwfl.perf.format.records import STRUCT_PREFIX
 from pydwfl.perf.format.stream import RecordStream
 from pydwfl.scripting import data_source
 from pydwfl.scripting.addresses import Keys

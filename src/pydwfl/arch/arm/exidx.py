@@ -9,6 +9,7 @@ from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import Effects, load_several, move, signed
 from pydwfl.arch.rule import Rule, Value
 from pydwfl.arch.symbolic import SymbolicState, as_value
+from pydwfl.model import STRUCT_PREFIX
 from pydwfl.tables import cached_property
 
 _PT_ARM_EXIDX = 0x7000_0001
@@ -24,7 +25,7 @@ class _CannotUnwindError(Exception):
 def index_entries(arch: Arch, segment_type: int, table: bytes, address: int) -> list[tuple[int, bool]]:
     if segment_type != _PT_ARM_EXIDX:
         return []
-    entries = struct.iter_unpack("<II" if arch.byte_order == "little" else ">II", table[: len(table) & -8])
+    entries = struct.iter_unpack(STRUCT_PREFIX[arch.byte_order] + "II", table[: len(table) & -8])
     return [
         (address + 8 * n + signed(offset, 31) & 0xFFFF_FFFE, word != _CANNOT_UNWIND)
         for n, (offset, word) in enumerate(entries)
@@ -38,7 +39,7 @@ class ExceptionIndex:
         segment = image.segment(_PT_ARM_EXIDX)
         self._address = segment.start
         self._table = image.read(segment.start, segment.stop - segment.start)
-        self._entry = struct.Struct("<II" if arch.byte_order == "little" else ">II")
+        self._entry = struct.Struct(STRUCT_PREFIX[arch.byte_order] + "II")
         self._rules: dict[bytes | None, Rule | None] = {}
         self._entries: dict[int, tuple[Rule, int] | None] = {}
 

@@ -3,6 +3,7 @@
 import struct
 
 from pydwfl.arch import Arch
+from pydwfl.model import struct_format
 
 CODE_ADDRESS = 0x100
 
@@ -17,8 +18,7 @@ def jit_image(arch: Arch, code: bytes, eh_frame: bytes) -> bytes:
     is_wide = arch.address_size == 8
 
     def pack(layout: str, *values: int) -> bytes:
-        order = "<" if arch.byte_order == "little" else ">"
-        return struct.pack(order + layout.replace("W", "Q" if is_wide else "I"), *values)
+        return struct.pack(struct_format(layout, arch.byte_order, arch.address_size), *values)
 
     name, size = _NAMES.index(b"jit"), len(code)
     if is_wide:

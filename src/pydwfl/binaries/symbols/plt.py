@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from struct import Struct
 
 from pydwfl.arch import plt
-from pydwfl.elf.file import SHF_ALLOC, SHF_EXECINSTR, Elf, Section
+from pydwfl.elf.file import SHF_ALLOC, SHF_EXECINSTR, SHT_REL, SHT_RELA, Elf, Section
 from pydwfl.elf.symbols import SymbolTable, contents, dynamic_table, dynamic_tags, whole_entries
 from pydwfl.model import decode_text
 from pydwfl.tables import cached_property
 
 _STUB_SECTIONS = frozenset({".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt"})
-_SHT_RELA, _SHT_REL = 4, 9
 _DT_PLTGOT, _DT_RELA, _DT_REL = 3, 7, 17
 _RELATIVE_COUNTS = {_DT_RELA: 0x6FFFFFF9, _DT_REL: 0x6FFFFFFA}
 
@@ -78,8 +77,8 @@ class Plt:
         """The relocation tables, the PLT's first. So few slots are looked up that no index is built."""
         tables = []
         for section in sorted(self._elf.sections, key=lambda section: not section.name.endswith(".plt")):
-            if section.type in (_SHT_RELA, _SHT_REL) and section.flags & SHF_ALLOC:
-                entry = self._elf.layout("WWW" if section.type == _SHT_RELA else "WW")
+            if section.type in (SHT_RELA, SHT_REL) and section.flags & SHF_ALLOC:
+                entry = self._elf.layout("WWW" if section.type == SHT_RELA else "WW")
                 table = contents(self._elf, section)[self._leading_relative_count(section) * entry.size :]
                 tables.append((entry, bytes(whole_entries(table, entry.size))))
         return tables

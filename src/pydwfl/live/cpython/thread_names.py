@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
+from pydwfl.model import struct_format
 from pydwfl.native.cpython import Reader, UnreadableError
 
 _INLINE_VALUES, _MANAGED_DICT, _DICT_TYPE = 1 << 2, 1 << 4, 1 << 29  # in tp_flags
@@ -81,8 +82,7 @@ class _Objects:
             _, log_index_bytes, key_kind = self._reader.read(keys + word, 3)
             indexes, index_bytes, has_hashes = keys + 3 * word + 8, 1 << log_index_bytes, key_kind == 0
         count = min(integer(indexes - word), _MOST_ENTRIES)
-        order = "<" if self._reader.layout.byte_order == "little" else ">"
-        entry = struct.Struct(order + ("Q" if word == 8 else "I") * (2 + has_hashes))
+        entry = struct.Struct(struct_format("W" * (2 + has_hashes), self._reader.layout.byte_order, word))
         first_value = values + (word if self._minor >= 13 else 0)
         for n, row in enumerate(
             entry.iter_unpack(self._reader.read(indexes + index_bytes, count * entry.size))

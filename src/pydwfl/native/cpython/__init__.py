@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from pydwfl.model import ByteOrder, decode_text
-from pydwfl.native import ffi, lib
+from pydwfl.native import ffi, lib, new_uncleared
 
 if TYPE_CHECKING:
     from pydwfl.native._core import pd_python_chain
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 NO_ANCHOR, RESTING_FRAME = lib.PD_NO_ANCHOR, lib.PD_RESTING_FRAME
 MOST_FRAMES = lib.PD_MOST_PYTHON_FRAMES
 _TEXT_BYTES = 32 << 20  # for all threads of one sample; only the pages that are used cost memory
-_new_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 
 
 class Layout(NamedTuple):
@@ -70,8 +69,8 @@ class Reader:
         self.native = native = ffi.new("pd_python *")
         native.runtime, native.minor, native.is_free_threaded = runtime, layout.minor, layout.is_free_threaded
         native.offsets = layout.offsets
-        native.states = self._states = _new_uncleared("pd_thread_state[]", lib.PD_MOST_THREAD_STATES)
-        native.text = self._text = _new_uncleared("uint8_t[]", _TEXT_BYTES)
+        native.states = self._states = new_uncleared("pd_thread_state[]", lib.PD_MOST_THREAD_STATES)
+        native.text = self._text = new_uncleared("uint8_t[]", _TEXT_BYTES)
         native.text_capacity = _TEXT_BYTES
         self._memory = ffi.addressof(native.memory)
         self._memory.word_size, self._memory.is_big_endian = layout.word_size, layout.byte_order == "big"

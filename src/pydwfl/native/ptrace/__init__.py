@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydwfl.locks import Lock
-from pydwfl.native import ffi, lib, without_gil
+from pydwfl.native import ffi, lib, new_uncleared, without_gil
 
 if TYPE_CHECKING:
     from pydwfl.native.cpython import Chain, Reader
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
 LONGEST_LAG_NS = 20_000_000
 """A sample that is later than this is left out."""
 _ARENA_BYTES = 16 << 20
-
-_new_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 
 
 class StackLayout(NamedTuple):
@@ -36,7 +34,7 @@ class TracedThread:
     def __init__(self, tid: int, own_tid: int, stack_bytes: int, extras: Sequence[range] = ()) -> None:
         self.tid, self.own_tid, self.stack_bytes, self.extras = tid, own_tid, stack_bytes, extras
         ranges = [range(stack_bytes), *extras]
-        self._buffers = [_new_uncleared("uint8_t[]", len(addresses)) for addresses in ranges]
+        self._buffers = [new_uncleared("uint8_t[]", len(addresses)) for addresses in ranges]
         fields = [(r.start, len(r), data) for r, data in zip(ranges, self._buffers, strict=True)]
         self._spans = ffi.new("pd_copied_span[]", fields)
         self._views = [(self._spans[n], memoryview(ffi.buffer(data))) for n, data in enumerate(self._buffers)]
@@ -72,8 +70,8 @@ class BurstRoom:
     """Each burst overwrites it. Only the pages that are used cost memory."""
 
     def __init__(self) -> None:
-        self.arena = _new_uncleared("uint8_t[]", _ARENA_BYTES)
-        self.snapshots = _new_uncleared("pd_snapshot[]", lib.PD_MOST_SNAPSHOTS)
+        self.arena = new_uncleared("uint8_t[]", _ARENA_BYTES)
+        self.snapshots = new_uncleared("pd_snapshot[]", lib.PD_MOST_SNAPSHOTS)
 
 
 class Burst:

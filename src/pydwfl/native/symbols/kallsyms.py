@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pydwfl.native import ffi, lib, without_gil
+from pydwfl.native import ffi, lib, new_uncleared, without_gil
 
 _SHORTEST_LINE = len("c0000000 T f\n")
 
@@ -14,7 +14,7 @@ class KallsymsIndex:
         self._text = text
         capacity = len(text) // _SHORTEST_LINE + 1
         # Not cleared, so that the pages beyond the last symbol are never touched.
-        self._symbols = ffi.new_allocator(should_clear_after_alloc=False)("pd_kallsym[]", capacity)
+        self._symbols = new_uncleared("pd_kallsym[]", capacity)
         count = without_gil(lib.pd_kallsyms_index)(text, len(text), self._symbols, capacity)
         words = memoryview(ffi.buffer(self._symbols)).cast("Q")
         first, step = ffi.offsetof("pd_kallsym", "address") // 8, ffi.sizeof("pd_kallsym") // 8

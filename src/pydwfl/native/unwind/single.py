@@ -6,7 +6,7 @@ from collections.abc import Callable
 from struct import Struct
 from typing import TYPE_CHECKING, Final, TypeAlias, TypeVar
 
-from pydwfl.native import ffi, lib
+from pydwfl.native import ffi, lib, new_uncleared
 from pydwfl.native.callbacks import keep_exception
 from pydwfl.native.unwind.cpu import Translator
 from pydwfl.native.unwind.walk import FrameColumns, ProcessView, Walk
@@ -50,7 +50,7 @@ class SingleWalk:
         self._walk = walk
         frame_words = -(-walk.native.max_depth * _FRAME_BYTES // 8)
         self._room = ffi.new("uint64_t[]", lib.PD_PACKED_HEADER_WORDS + frame_words)
-        self._own_copy = ffi.new_allocator(should_clear_after_alloc=False)("uint8_t[]", lib.PD_OWN_COPY_BYTES)
+        self._own_copy = new_uncleared("uint8_t[]", lib.PD_OWN_COPY_BYTES)
         self._native = ffi.new("pd_single *", (walk.native, self._room, self._own_copy))
         self._header = ffi.buffer(self._room)
         self._packed = ffi.buffer(self._room + lib.PD_PACKED_HEADER_WORDS, 8 * frame_words)

@@ -4,8 +4,8 @@ import struct
 import sys
 from array import array
 
-from pydwfl.model import ByteOrder
-from pydwfl.perf.format.records import STRUCT_PREFIX, before_nul
+from pydwfl.model import STRUCT_PREFIX, ByteOrder
+from pydwfl.perf.format.records import before_nul
 
 
 class MalformedError(Exception):

@@ -3,9 +3,8 @@
 import struct
 from array import array
 
-from pydwfl.model import ByteOrder
+from pydwfl.model import STRUCT_PREFIX, ByteOrder
 from pydwfl.native.records.layout import new_layout
-from pydwfl.perf.format.records import STRUCT_PREFIX
 
 SMALLEST_ATTR = 64
 

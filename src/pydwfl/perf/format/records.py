@@ -4,7 +4,7 @@ import os
 import struct
 from collections.abc import Callable
 
-from pydwfl.model import ByteOrder, decode_text
+from pydwfl.model import STRUCT_PREFIX, ByteOrder, decode_text
 from pydwfl.native.records.constants import (
     MISC_COMM_EXEC,
     MISC_CPUMODE_MASK,
@@ -16,8 +16,6 @@ from pydwfl.native.records.constants import (
     MISC_MMAP_DATA,
     RecordType,
 )
-
-STRUCT_PREFIX = {"little": "<", "big": ">"}
 
 _KSYMBOL_UNREGISTER = 1
 

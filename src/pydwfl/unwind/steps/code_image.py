@@ -8,10 +8,9 @@ from operator import contains
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.index import Symbol
 from pydwfl.elf.file import ET_EXEC, PF_X, PT_INTERP, SHF_EXECINSTR
-from pydwfl.elf.symbols import STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, dynamic_table, dynamic_tags
+from pydwfl.elf.symbols import DT_NEEDED, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, dynamic_table, dynamic_tags
 from pydwfl.tables import cached_property
 
-_DT_NEEDED = 1
 _PLT_SECTIONS = (".plt", ".iplt")
 
 
@@ -55,7 +54,7 @@ class CodeImage:
     def _stands_alone(self) -> bool:
         """As the dynamic linker does. What `perf inject --jit` writes has an entry too, but no such table."""
         tags = dynamic_tags(self._elf)
-        return bool(tags) and _DT_NEEDED not in tags
+        return bool(tags) and DT_NEEDED not in tags
 
     def code_around(self, address: int) -> range:
         for code in self._code:
