@@ -40,6 +40,7 @@ def test_weights_are_the_times_slept(tmp_path, perf):
     table = support.pydwfl("report", path, "--off-cpu", "--event", "off-cpu").stdout
     assert "doze" in table and "kernel.kallsyms" not in table
     assert "--off-cpu weighs them" in support.pydwfl("unwind", path).stderr
+    assert "--off-cpu weighs them" not in support.pydwfl("unwind", path, "--comm", "nobody").stderr
 
 
 @pytest.fixture(params=["little", "big"])

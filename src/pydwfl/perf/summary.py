@@ -55,7 +55,7 @@ def summarise(
     advice = [
         *_advice_on_cpus(stream, batcher, ends),
         *_advice_on_recording(stream, batcher, ends, selection),
-        *_advice_on_switches(stream, batcher, selection),
+        *_advice_on_switches(stream, batcher, ends, selection),
         *_advice_on_files(findings, files, walker.finder.search_path),
         *advisor.on_ends(walker.max_stack, is_unmapped_explained=bool(map_timeouts or system.lost)),
         *_advice_on_identity(stream, system.host, findings.unconfirmed, files, advisor),
@@ -138,11 +138,13 @@ def _advice_on_cpus(stream: RecordStream, batcher: Batcher, ends: dict[str, int]
     ]
 
 
-def _advice_on_switches(stream: RecordStream, batcher: Batcher, selection: Selection) -> list[str]:
+def _advice_on_switches(
+    stream: RecordStream, batcher: Batcher, ends: dict[str, int], selection: Selection
+) -> list[str]:
     counts, off_cpu = stream.queue.progress.scanned_by_type, batcher.loop.off_cpu
     has_switches = counts[RecordType.SWITCH] or counts[RecordType.SWITCH_CPU_WIDE]
     if not selection.off_cpu:
-        can_weigh = has_switches and any(event.layout.samples_switches for event in stream.events)
+        can_weigh = ends and has_switches and any(event.layout.samples_switches for event in stream.events)
         return (
             ["Each context switch weighs the same here: --off-cpu weighs them by time."] if can_weigh else []
         )
