@@ -92,6 +92,23 @@ def test_json_is_on_time_whichever_event_was_sampled_first(tmp_path):
     assert report(path, "--event", "page-faults")["period"] == 1
 
 
+def test_only_the_table_gives_a_python_function_the_interpreters_time(tmp_path):
+    data = PerfData()
+    data.event("cpu-clock", CHAIN_FIELDS, period=7)
+    data.mmap(1, 0x1000, 0x1000, "/missing/python3.13")
+    data.mmap(1, 0x5000, 0x1000, "//anon")
+    data.sample(callchain=[IN_USER, 0x1010, 0x5010])
+    path = data.write(tmp_path / "perf.data")
+    (tmp_path / "perf-1.map").write_text("5000 20 py::spin:a.py\n")
+
+    def hottest(*flags):
+        table = pydwfl("report", path, "--limit", "1", *flags).stdout
+        return re.search(r"100.00% +100.00% +7 ns +(\S+)", table)[1]
+
+    assert hottest() == "py::spin:a.py"
+    assert hottest("--interpreter-frames") == report(path)["rows"][0]["name"] == "[python3.13]"
+
+
 def test_callers():
     (row,) = report(*DEMO.arguments, "--callers", "render_image")["rows"]
     assert [(link["name"], link["total"]) for link in row["callers"]] == [("main", row["total"])]

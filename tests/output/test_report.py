@@ -72,6 +72,24 @@ def test_a_python_functions_neighbours_lie_beyond_the_interpreter():
     assert names == [["py::main:a.py", "deflate"], ["evaluate"]]
 
 
+def test_the_interpreters_time_is_the_own_time_of_the_python_function_that_it_runs():
+    start, evaluate, add = (function(name, "/usr/bin/python3.13") for name in ("start", "evaluate", "add"))
+    profile = profile_of(
+        (APP, [start, "py::main:a.py", evaluate, "py::pack:a.py", evaluate, add], 1, 8),
+        (APP, [start, "py::main:a.py", evaluate, "deflate"], 1, 4),
+        (APP, [start, "py::main:a.py", evaluate], 1, 2),
+        (APP, ["_start", start], 1, 1),
+    )
+    report = Report(profile, "cycles", "function", folds_interpreter=True)
+    assert weights(report)[:5] == [
+        ("py::pack:a.py", 8, 8),
+        ("deflate", 4, 4),
+        ("py::main:a.py", 2, 14),
+        ("start", 1, 15),
+        ("evaluate", 0, 14),
+    ]
+
+
 def test_a_function_is_found_by_its_closest_name():
     names = ["run", "a::B<int>::run(int)", "a::step<int>(int)", "rerun", "py::load:/x/y.py"]
     report = report_of([(APP, [name], 1, 9 - n) for n, name in enumerate(names)])

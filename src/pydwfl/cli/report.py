@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_base_flag(parser, "show what grew and what shrank since this recording")
     add("--limit", metavar="N", type=int, help=f"most rows; 0 is all ({_ROWS_SHOWN}, or all with --json)")
     add("--json", action="store_true", help="print one JSON object, for one event")
+    add("--interpreter-frames", action="store_true", help="let Python's interpreter keep its own time")
     add("-o", "--output", metavar="FILE", help="default: standard output")
     options.add_summary_flags(parser)
     options.add_recording_flags(parser)
@@ -57,8 +58,12 @@ def run(arguments: argparse.Namespace) -> int:
             events = events[:1] or [""]
         # Every wait ends in the scheduler, by ways that would fill an overview.
         is_overview = arguments.callers is None and not arguments.json
+        # JSON keeps the weights that perf reports.
+        folds = not (arguments.json or arguments.interpreter_frames)
         reports = [
-            Report(profile, event, arguments.sort, base and base.profile, is_overview and event == OFF_CPU)
+            Report(
+                profile, event, arguments.sort, base and base.profile, is_overview and event == OFF_CPU, folds
+            )
             for event in events
         ]
         found = _find(reports, arguments.callers)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from itertools import chain, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from pydwfl.model import Location
@@ -36,7 +37,12 @@ class Row(NamedTuple):
 class Tally:
     """The weights in one profile. Subjects are numbers here, and a stack counts once for each that it has."""
 
-    def __init__(self, entries: Sequence[ProfileEntry], subjects_of: Callable[[ProfileEntry], list[int]]):
+    def __init__(
+        self,
+        entries: Sequence[ProfileEntry],
+        subjects_of: Callable[[ProfileEntry], list[int]],
+        owner_of: Callable[[list[int]], int] = itemgetter(0),
+    ) -> None:
         self._entries, self._subjects_of = entries, subjects_of
         self.samples = sum(entry.samples for entry in entries)
         self.period = sum(entry.period for entry in entries)
@@ -45,7 +51,7 @@ class Tally:
         self.own, self.total, self.incomplete = Counter[int](), Counter[int](), Counter[str]()
         total = self.total
         for entry, subjects, weight in self._stacks():
-            self.own[subjects[0]] += weight
+            self.own[owner_of(subjects)] += weight
             for subject in set(subjects):
                 total[subject] = total.get(subject, 0) + weight
             if entry.context.end not in WHOLE_ENDS:
@@ -83,13 +89,23 @@ class Neighbourhood(NamedTuple):
 
 class Report:
     def __init__(
-        self, profile: Profile, event: str, sort: str, base: Profile | None = None, hides_kernel: bool = False
+        self,
+        profile: Profile,
+        event: str,
+        sort: str,
+        base: Profile | None = None,
+        hides_kernel: bool = False,
+        folds_interpreter: bool = False,
     ) -> None:
         self.event, self.sort, self.has_base = event, sort, base is not None
         self.hides_kernel = hides_kernel and sort != "thread"
+        self._folds_interpreter = folds_interpreter and sort == "function"
+        self.has_folded = False
+        """Whether some of the interpreter's own weight went to a caller."""
         self._functions = Functions(profile, base)
         self._subjects = Numbering[Subject]()
         self._interpreters: set[int] = set()
+        self._python: set[int] = set()
         self.tally = self._tally(profile)
         self.base = self._tally(Profile() if base is None else base)
 
@@ -115,7 +131,7 @@ class Report:
     def neighbourhoods(self, rows: Sequence[Row]) -> list[Neighbourhood]:
         """Those of a Python function lie beyond the interpreter's frames, which are alike for all."""
         around = {self._subjects[row.subject]: Neighbourhood(row, [], []) for row in rows}
-        python = {n: each for n, each in around.items() if is_python_function(each.row.subject.name)}
+        python = {n: each for n, each in around.items() if n in self._python}
         self._link(python, self._interpreters)
         self._link({n: each for n, each in around.items() if n not in python}, set())
         return list(around.values())
@@ -145,7 +161,14 @@ class Report:
             subjects = list(chain.from_iterable(map(numbers_at.__getitem__, stack)))
             return subjects or [self._subjects[Subject("[no frames]")]]
 
-        return Tally(entries, subjects_of)
+        return Tally(entries, subjects_of, self._owner)
+
+    def _owner(self, stack: list[int]) -> int:
+        """Whose own weight a stack is. A Python function is never innermost: the interpreter runs it."""
+        if self._folds_interpreter and stack[0] in self._interpreters and not self._python.isdisjoint(stack):
+            self.has_folded = True
+            return next(subject for subject in stack if subject not in self._interpreters)
+        return stack[0]
 
     def _thread(self, context: Context) -> Subject:
         name = context.comm or "[unknown]"
@@ -168,4 +191,6 @@ class Report:
         subject = Subject(name, module)
         if is_interpreter(name, location.module):
             self._interpreters.add(self._subjects[subject])
+        elif is_python_function(name):
+            self._python.add(self._subjects[subject])
         return subject

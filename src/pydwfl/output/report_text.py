@@ -57,6 +57,8 @@ class ReportText:
             text += f"; {self._change(now.weight - base.weight)} from the base's {self._weight(base.weight)}"
         if report.hides_kernel:
             text += "; kernel frames are left out"
+        if report.has_folded:
+            text += "; the interpreter's time counts for its callers"
         yield from self._wrapped(text)
 
     def _caveat(self) -> Iterator[str]:
