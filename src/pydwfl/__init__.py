@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pydwfl.fleet import profile_files as profile_files
     from pydwfl.live.core.open import Core as Core
     from pydwfl.live.core.open import open_core as open_core
+    from pydwfl.live.process.address_space import AddressSpace as AddressSpace
     from pydwfl.live.process.attach import Process as Process
     from pydwfl.live.process.attach import attach as attach
     from pydwfl.live.process.own_thread import capture as capture
@@ -29,14 +30,13 @@ if TYPE_CHECKING:
     from pydwfl.unwind.memory import Memory as Memory
     from pydwfl.unwind.memory import StackCopy as StackCopy
     from pydwfl.unwind.registers import Registers as Registers
-    from pydwfl.unwind.space import AddressSpace as AddressSpace
     from pydwfl.unwind.unwinder import Unwinder as Unwinder
 
     __version__: str
 
 # Loaded on first use, so that a command pays only for what it needs and a missing libdw is a plain error.
 _HOMES = {
-    "AddressSpace": "unwind.space",
+    "AddressSpace": "live.process.address_space",
     "Core": "live.core.open",
     "End": "model",
     "Frame": "model",

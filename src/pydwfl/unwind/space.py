@@ -59,7 +59,7 @@ class Mappings:
 
 
 class AddressSpace:
-    """Which file's code lies where in a process. A new mapping replaces whatever it overlaps."""
+    """A process's mappings, locked and checked. The public class adds `from_pid`, from a higher layer."""
 
     def __init__(self) -> None:
         self._mappings = Mappings(FileRequests())
@@ -69,15 +69,6 @@ class AddressSpace:
         self._view: tuple[object, tuple[Arch, ...], Any] | None = None  # see unwinder.view_of
         self._jit: FollowedJit | None = None
         self._mapped_functions = 0
-
-    @classmethod
-    def from_pid(cls, pid: int) -> Self:
-        """What a running process has mapped now, with its vDSO, its perf map and its jitdump."""
-        from pydwfl.live.process.spaces import fill_from_process
-
-        space = cls()
-        fill_from_process(space, pid)
-        return space
 
     def add_jit(self, path: str | os.PathLike[str]) -> None:
         """Adds a perf map or a jitdump, which may yet grow. Its functions need no `map`."""
