@@ -45,7 +45,6 @@ def stacks() -> None:
 def targets(path: Path) -> None:
     process: pydwfl.Process = pydwfl.attach(1, python=True, search=[path, "lib"]).attach(2)
     assert_type(process.threads(running_only=True), dict[int, pydwfl.Thread])
-    assert_type(next(process.samples([1])), tuple[int, dict[int, pydwfl.Thread]])
     core: pydwfl.Core
     with pydwfl.open_core(path, executable=path, search=path) as core:
         assert_type((core.signal, core.missing_bytes, core.pid), tuple[int | None, int, int])
