@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, repeat
@@ -41,7 +42,11 @@ class Kernel:
 def checked_addresses(addresses: Iterable[int]) -> list[int]:
     if not isinstance(addresses, Iterable) or isinstance(addresses, str | bytes | bytearray):
         raise UsageError(f"the addresses must be several integers, not {addresses!r:.60}")
-    return list(map(checked_word, repeat("an address"), addresses))
+    listed = list(addresses)
+    try:
+        return array("Q", listed).tolist()
+    except (OverflowError, TypeError):
+        return list(map(checked_word, repeat("an address"), listed))
 
 
 def frames_of(
