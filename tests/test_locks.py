@@ -15,7 +15,7 @@ import pydwfl
 from pydwfl import libdw, locks
 from pydwfl.tables import cached_property
 
-from support.frames import SP, Library
+from support.frames import SP
 from support.perf_writer import PerfData
 from support.recordings import DEMO
 from support.walks import TID, target_through
@@ -25,8 +25,7 @@ CHAIN = ["leaf", "middle", "outermost"]
 
 
 @pytest.fixture(scope="module")
-def sample(tmp_path_factory):
-    x86 = Library("x86_64", tmp_path_factory.mktemp("frames"))
+def sample(x86):
     registers = pydwfl.Registers("x86_64", pc=x86.leaf, sp=SP)
     return x86.space(), registers, x86.stack(x86.middle_back, 0, x86.outermost_back)
 

@@ -7,8 +7,9 @@ import pytest
 from pydwfl.unwind.steps.code import follows_call, is_outermost
 
 from support import run
-from support.cfi_oracle import WITH_LIBC, open_binary, place, without_symbols
+from support.cfi_oracle import WITH_LIBC, place, without_symbols
 from support.machines import MACHINES
+from support.names import open_binary
 
 
 def functions(path):

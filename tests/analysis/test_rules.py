@@ -8,8 +8,9 @@ from pydwfl.arch.rule import CFA, Value
 from pydwfl.unwind.steps.code import rule_without_cfi
 
 from support import program, run, shared
-from support.cfi_oracle import cfi_tables, compare, open_binary, place
+from support.cfi_oracle import cfi_tables, compare, place
 from support.machines import MACHINES
+from support.names import open_binary
 
 
 def is_resolver(binary, end, rows):

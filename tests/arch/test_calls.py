@@ -7,8 +7,9 @@ import pytest
 from pydwfl.unwind.steps.code import follows_call
 
 from support import run
-from support.cfi_oracle import WITH_LIBC, open_binary, place
+from support.cfi_oracle import WITH_LIBC, place
 from support.machines import MACHINES, PROGRAMS
+from support.names import open_binary
 
 
 @pytest.mark.parametrize("name", sorted(set(WITH_LIBC) - {"x86_64-musl"}))

@@ -8,12 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from support import pydwfl
-from support.fleet import COMMAND, MIXED, PATHS, SEARCH, children, endless_file, holder_of
+from support.fleet import COMMAND, MIXED, PATHS, SEARCH, children, endless_file, holder_of, unwind
 from support.recordings import DEMO, PROJECT
-
-
-def unwind(*arguments, **options):
-    return pydwfl("unwind", *SEARCH, *arguments, cwd=PROJECT, **options)
 
 
 @contextmanager

@@ -11,17 +11,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from support import pydwfl
-from support.fleet import COMMAND, PATHS, SEARCH, endless_file, holder_of, wait_for
+from support.fleet import COMMAND, PATHS, SEARCH, endless_file, holder_of, unwind
 from support.recordings import PROJECT
+from support.targets import wait_until
 
 distributed = pytest.importorskip("distributed")
 
 IMPATIENT = {**os.environ, "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "3s"}
-
-
-def unwind(*arguments, **options):
-    return pydwfl("unwind", *SEARCH, *arguments, cwd=PROJECT, **options)
 
 
 @contextmanager
@@ -42,7 +38,7 @@ def dask_cluster(folder, size):
     with ExitStack() as processes:
         scheduler = start("scheduler", "--port=0")
         workers = [start("worker", "--no-nanny", "--nthreads=1", "--local-directory=.") for _ in range(size)]
-        with distributed.Client(wait_for(address), set_as_default=False) as client:
+        with distributed.Client(wait_until(address), set_as_default=False) as client:
             client.wait_for_workers(size)
         yield SimpleNamespace(address=address(), scheduler=scheduler, workers=workers)
 

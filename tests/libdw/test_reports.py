@@ -1,7 +1,6 @@
 """Reporting modules."""
 
 import os
-import re
 
 import pytest
 from hypothesis import given
@@ -11,6 +10,7 @@ import pydwfl
 from pydwfl.libdw import Dwfl
 
 from support import run
+from support.elf_files import build_id_of
 from support.machines import PROGRAMS
 from support.walks import TID, pcs_of, target_through, walk_of
 
@@ -18,7 +18,7 @@ from support.walks import TID, pcs_of, target_through, walk_of
 @pytest.mark.parametrize("bias", [0, 0x1234, 0x7F00_0000_0000, 0xFFFF_8000_0000_0000])
 def test_the_bias_is_added_to_elf_addresses(dwfl, odd, bias):
     module = dwfl.report_elf(odd.path, bias)
-    build_id = re.search(r"Build ID: (\w+)", run("readelf", "-n", odd.path))[1]
+    build_id = build_id_of(odd.path)
     assert (module.path, module.start, module.bias, module.build_id) == (str(odd.path), bias, bias, build_id)
     walk = walk_of(dwfl, odd.target("plain", "outermost", bias=bias))
     assert (pcs_of(walk), walk.error) == (odd.pcs("plain", "outermost", bias=bias), None)

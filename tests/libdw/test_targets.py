@@ -14,6 +14,7 @@ from pydwfl.libdw import Dwfl
 
 from support import ROOT, program, run
 from support.cores import NT_FILE, kernel_core, qemu_core, replace_notes
+from support.elf_files import build_id_of
 from support.targets import CRASHED_CHAINS, PARKED_CHAINS, build, started, wait_until
 
 EXAMPLE = ROOT / "examples/eu_stack.py"
@@ -208,7 +209,7 @@ def test_hooks_find_files_and_nothing_is_downloaded(moved, monkeypatch):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
-    build_id = run("readelf", "-n", executable).split("Build ID: ")[1].split()[0]
+    build_id = build_id_of(executable)
     assert (str(executable.with_name("threads")), "symbols", build_id) in asked
 
 

@@ -8,7 +8,7 @@ import pytest
 import pydwfl
 
 from support import program, run
-from support.frames import SP, Library
+from support.frames import SP
 from support.native_perf import record
 from support.perf_writer import DWARF_FIELDS, PerfData
 
@@ -93,11 +93,6 @@ def test_node_is_told_how_to_name_its_functions_and_no_c_flag(tmp_path):
     with pydwfl.open(named) as recording:
         assert any("spin" in (frame.function or "") for sample in recording for frame in sample.frames)
         assert "--perf-basic-prof" not in " ".join(recording.summary.advice)
-
-
-@pytest.fixture(scope="module")
-def x86(tmp_path_factory):
-    return Library("x86_64", tmp_path_factory.mktemp("frames"))
 
 
 def made_up(x86, *samples, whole=0, copy=64, command="perf record", path=None, **options):

@@ -9,8 +9,6 @@ from elftools.elf.elffile import ELFFile
 from pydwfl.arch.decoder import decoder_class
 from pydwfl.arch.instruction import Flow
 from pydwfl.arch.rule import CFA, Value
-from pydwfl.binaries.symbols.binary import Binary
-from pydwfl.elf.file import Elf
 from pydwfl.unwind.steps.code import rule_without_cfi
 from pydwfl.unwind.steps.code_image import CodeImage
 from pydwfl.unwind.steps.code_point import CodePoint
@@ -31,10 +29,6 @@ WITH_LIBC = [
     "riscv64",
     "mips64el",
 ]
-
-
-def open_binary(path):
-    return Binary(Elf.open(str(path)), lambda _: None, lambda _: None)
 
 
 def without_symbols(machine, path):

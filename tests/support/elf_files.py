@@ -49,6 +49,11 @@ def debug_only(image):
     return objcopied(image, "--only-keep-debug")
 
 
+def build_id_of(path):
+    """According to readelf."""
+    return run("readelf", "-n", path).split("Build ID: ")[1].split()[0]
+
+
 def put(path, contents):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

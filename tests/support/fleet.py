@@ -2,11 +2,12 @@
 
 import os
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from support import pydwfl
 from support.recordings import CASES, PROJECT
+from support.targets import wait_until
 
 COMMAND = [sys.executable, "-m", "pydwfl", "unwind"]
 MIXED = [CASES[name] for name in ("aarch64", "x86_64", "s390x", "arm", "ppc64le", "riscv64", "aarch64")]
@@ -17,11 +18,8 @@ TREES = [str(case.sysroot.relative_to(PROJECT)) for case in MIXED]
 SEARCH = [f"--search={tree}" for tree in TREES]
 
 
-def wait_for(condition):
-    """The first true value. The tests' time limit ends the wait."""
-    while not (value := condition()):
-        time.sleep(0.02)
-    return value
+def unwind(*arguments, **options):
+    return pydwfl("unwind", *SEARCH, *arguments, cwd=PROJECT, **options)
 
 
 def children(pid):
@@ -40,7 +38,7 @@ def holder_of(path, pids):
         with suppress(OSError):
             return any(os.readlink(link) == str(path) for link in Path(f"/proc/{pid}/fd").iterdir())
 
-    return wait_for(lambda: next(filter(holds, pids()), None))
+    return wait_until(lambda: next(filter(holds, pids()), None))
 
 
 @contextmanager

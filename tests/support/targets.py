@@ -45,11 +45,17 @@ def eu_stack(*arguments):
     }
 
 
+def only_child(pid):
+    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+
+
 def wait_until(condition):
+    """Gives the first true value."""
     deadline = time.monotonic() + 60
-    while not condition():
+    while not (value := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.005)
+    return value
 
 
 class Child(subprocess.Popen):

@@ -5,6 +5,7 @@ import struct
 
 from support import run
 from support.machines import MACHINES, PROGRAMS
+from support.names import symbol_values
 
 TID = 7
 DWARF_SP = {
@@ -56,8 +57,7 @@ class OddLibrary:
     def __init__(self, folder):
         self.path = folder / "libodd.so"
         run("gcc", "-shared", "-nostdlib", "-Wl,--build-id", "-o", self.path, PROGRAMS / "odd_cfi.s")
-        rows = (line.split() for line in run("nm", self.path).splitlines())
-        self.addresses = {name: int(address, 16) for address, _, name in rows}
+        self.addresses = symbol_values(self.path)
 
     def pcs(self, *functions, bias=0):
         return [bias + self.addresses[function] + 8 for function in functions]

@@ -9,11 +9,6 @@ from pydwfl.unwind.steps import cfi
 from support.frames import SP, Library, unwind
 
 
-@pytest.fixture(scope="module")
-def x86(tmp_path_factory):
-    return Library("x86_64", tmp_path_factory.mktemp("frames"))
-
-
 def from_leaf(x86, *words, space=None, options=None, **registers):
     registers = Registers("x86_64", pc=x86.leaf, sp=SP, **registers)
     return unwind(space or x86.space(), registers, x86.stack(*words), **options or {})

@@ -11,18 +11,13 @@ import pydwfl
 from pydwfl import AddressSpace, Registers, Unwinder
 
 from support import ROOT, run
-from support.frames import SP, Library
+from support.frames import SP
 from support.jit import ARENA, Dump
 from support.targets import build, functions, started
 
 DEMO = ROOT / "examples/demo/sysroot/opt/raytracer"
 BASE, KERNEL = 0x7000_0000, 0xFFFF_FFFF_8100_0000
 TRAMPOLINE = bytes.fromhex("4883ec08 ffd1 4883c408 c3")
-
-
-@pytest.fixture(scope="module")
-def x86(tmp_path_factory):
-    return Library("x86_64", tmp_path_factory.mktemp("frames"))
 
 
 def names(unwinder, space, *addresses):

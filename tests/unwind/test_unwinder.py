@@ -12,12 +12,7 @@ from hypothesis import strategies as st
 import pydwfl
 from pydwfl import AddressSpace, Registers, StackCopy, Unwinder
 
-from support.frames import SP, Library
-
-
-@pytest.fixture(scope="module")
-def x86(tmp_path_factory):
-    return Library("x86_64", tmp_path_factory.mktemp("frames"))
+from support.frames import SP
 
 
 @pytest.fixture

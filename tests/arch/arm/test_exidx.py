@@ -10,7 +10,8 @@ from pydwfl.unwind.steps.code import rule_without_cfi
 from pydwfl.unwind.steps.code_image import CodeImage
 
 from support import run
-from support.cfi_oracle import open_binary, place
+from support.cfi_oracle import place
+from support.names import open_binary
 
 SP, LR, PC = 13, 14, 15
 RARE_OPCODES = [

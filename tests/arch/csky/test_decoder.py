@@ -5,7 +5,8 @@ import struct
 from pydwfl.unwind.steps.code import follows_call
 
 from support import run
-from support.cfi_oracle import open_binary, place
+from support.cfi_oracle import place
+from support.names import open_binary
 
 
 def test_csky_calls_are_known(tmp_path):

@@ -10,8 +10,9 @@ from pydwfl.arch.live_frame import LiveFrame
 from pydwfl.unwind.steps.unseen_code import vdso_guesses
 
 from support import run
-from support.cfi_oracle import decoder_of, open_binary
+from support.cfi_oracle import decoder_of
 from support.machines import MACHINES
+from support.names import open_binary
 
 
 @pytest.mark.parametrize("name", ["x86_64", "i386"])

@@ -20,6 +20,7 @@ from support.elf_files import (
     OTHER_ID,
     RECORDED,
     X86_64,
+    build_id_of,
     by_id,
     contents,
     debug_only,
@@ -246,7 +247,7 @@ def test_this_process_lends_its_vdso_only_by_id(tmp_path):
     start, end = (int(address, 16) for address in line.split()[0].split("-"))
     with open("/proc/self/mem", "rb") as memory:
         image = os.pread(memory.fileno(), end - start, start)
-    own_id = run("readelf", "-n", put(tmp_path / "vdso", image)).split("Build ID: ")[1].split()[0]
+    own_id = build_id_of(put(tmp_path / "vdso", image))
     finder = Finder(buildid_dir=tmp_path)
     assert contents(finder.find(FileRequest("[vdso]", own_id), every()).binary) == image
     assert finder.find(FileRequest("[vdso]", ID), every()).binary is None

@@ -14,7 +14,7 @@ import support
 from support import program, pythons, run, unwind_json
 from support.jit import CALLERS, CALLERS_IN_CHILD, PROGRAMS, python_callers, python_command, remove_files
 from support.native_perf import record
-from support.targets import functions, started, wait_until
+from support.targets import functions, only_child, started, wait_until
 
 FLAGS = "-k", "mono", "--call-graph", "dwarf,32768"
 OPTIONS = "perf", "perf_jit"
@@ -126,10 +126,6 @@ def callers_in_extension(process):
     wait_until(is_in_extension)
     assert stacks[0].end == "complete"
     return python_callers(functions(stacks[0]))
-
-
-def only_child(pid):
-    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
 
 def test_attach_and_the_stack_command(tmp_path):

@@ -12,7 +12,7 @@ from pydwfl.native.cpython import NO_ANCHOR, Chain
 from support import program, run
 from support.machines import MACHINES, PROGRAMS
 from support.pythons import THREADS, expected_chains, installed, own_chains, python, python_frames, short_name
-from support.targets import functions, started
+from support.targets import functions, only_child, started
 
 WAIT = "import sys\ndef wait():\n    print('ready', flush=True)\n    sys.stdin.readline()\n"
 
@@ -31,10 +31,6 @@ def chains_of(pid):
 
 def names(stack):
     return list(map(short_name, python_frames(stack)))
-
-
-def only_child(pid):
-    return int(run("pgrep", "-P", pid))
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.10", "3.11", "3.14t"])
