@@ -15,7 +15,7 @@ from pydwfl.libdw.module import ElfKind, Module, kind_of
 from pydwfl.libdw.modules import Modules
 from pydwfl.libdw.process import AttachedProcess
 from pydwfl.libdw.search import FileSearch, FindDebuginfo, FindElf
-from pydwfl.libdw.walk import Frame, Walk, Walker
+from pydwfl.libdw.walk import Frame, ThreadWalker, Walk
 
 _MOST_FRAMES = 1 << 20
 
@@ -146,7 +146,7 @@ class Dwfl:
         _check_hooks(on_frame=on_frame)
         dwfl = self._gate.session.handle
         return self._alone(
-            lambda *target: Walker(dwfl, self._modules, *target).walk(tid, max_frames, on_frame)
+            lambda *target: ThreadWalker(dwfl, self._modules, *target).walk(tid, max_frames, on_frame)
         )
 
     def _alone(self, work: Callable[[Attached, ElfKind], _R]) -> _R:

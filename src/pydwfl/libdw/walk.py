@@ -31,7 +31,7 @@ class Walk(NamedTuple):
 class Frame:
     """What `on_frame` is given. Its registers expire when that returns."""
 
-    def __init__(self, walker: "Walker", pc: int) -> None:
+    def __init__(self, walker: "ThreadWalker", pc: int) -> None:
         self._walker, self._thread = walker, get_ident()
         self._pc, self._is_activation = pc, False
 
@@ -60,7 +60,7 @@ class Frame:
         return self._walker.current is self and self._thread == get_ident()
 
 
-class Walker:
+class ThreadWalker:
     """One walk. The caller holds the gate."""
 
     native: "Dwfl_Frame"

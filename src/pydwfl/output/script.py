@@ -58,11 +58,11 @@ def write_script(
     recording: Recording, out: BinaryIO, field_lists: list[str], nanoseconds: bool = False
 ) -> None:
     """Prints as the perf that made the recording would."""
-    script = _Script(recording, field_lists, nanoseconds)
+    script = _ScriptFormat(recording, field_lists, nanoseconds)
     write_samples(recording, out, script.sample_template, script.chain_template, script.leaf_template)
 
 
-class _Script:
+class _ScriptFormat:
     def __init__(self, recording: Recording, field_lists: list[str], nanoseconds: bool) -> None:
         self._events = recording.stream.events
         self._fields_of_type = Memo(partial(parse_fields, field_lists))

@@ -15,23 +15,23 @@ _LEAST_UNMAPPED = 0.05  # short processes have many samples inside execve
 _LARGEST_COPY = 65528
 
 
-class _Runtime:
+class _JitAdvice:
     def __init__(self, file: str, for_callers: str, for_names: str, writes_map: str) -> None:
         self.file = file
-        """Matches the name of a file that holds it."""
+        """Matches the name of a file that holds the runtime."""
         self.for_callers, self.for_names = for_callers, for_names
         self.writes_map = writes_map
-        """Matches any flag that makes it write a perf map or jitdump."""
+        """Matches any flag that makes the runtime write a perf map or jitdump."""
 
 
 _RUNTIMES = {
-    "java": _Runtime(
+    "java": _JitAdvice(
         r"libjvm\.so",
         "-XX:+PreserveFramePointer",
         "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
         r"\+DumpPerfMapAtExit",
     ),
-    "node": _Runtime(
+    "node": _JitAdvice(
         r"node(js)?$|libnode\.so",
         "--perf-prof --perf-prof-unwinding-info",
         "--perf-basic-prof --interpreted-frames-native-stack",
@@ -57,7 +57,7 @@ class Advisor:
         self._paths = paths
 
     @cached_property
-    def _runtimes(self) -> dict[str, _Runtime]:
+    def _runtimes(self) -> dict[str, _JitAdvice]:
         names = list(map(os.path.basename, self._paths))
         return {
             name: runtime

@@ -75,7 +75,7 @@ def _set_bit(bits: bytearray, number: int) -> None:
 
 
 class JitWatch:
-    """The `Timeline` of a recording."""
+    """The `Clock` of a recording."""
 
     def __init__(self, stream: RecordStream, loop: SampleLoop, walker: Walker) -> None:
         self._stream = stream

@@ -12,7 +12,7 @@ from pydwfl.errors import UsageError, checked_word
 from pydwfl.native.unwind.cpu import MOST_VALUES, Translator
 
 
-class _Layout:
+class _RegisterOrder:
     """What a list of values means. A profiler gives the same registers in every sample."""
 
     __slots__ = ("arches", "pack", "translator")
@@ -34,7 +34,7 @@ class Registers:
     """
 
     __slots__ = ("_layout", "_values")
-    _layout: _Layout
+    _layout: _RegisterOrder
     _values: bytes
 
     def __init__(self, arch: str, /, **registers: int) -> None:
@@ -91,7 +91,7 @@ class Registers:
 
 
 @lru_cache(maxsize=256)
-def _named_layout(arch: str, *names: str) -> _Layout:
+def _named_layout(arch: str, *names: str) -> _RegisterOrder:
     arches = named(arch)
     cpu = arches[0]
     roles = {"sp": cpu.sp, "lr": cpu.lr, "fp": cpu.frame_pointer}
@@ -103,12 +103,12 @@ def _named_layout(arch: str, *names: str) -> _Layout:
         raise UsageError("unwinding needs at least the registers pc and sp")
     if len(names) > MOST_VALUES:
         raise UsageError(f"at most {MOST_VALUES} registers can be given; give each under one name")
-    return _Layout(arches, _translator(cpu, numbers))
+    return _RegisterOrder(arches, _translator(cpu, numbers))
 
 
 @lru_cache(maxsize=256)
-def _numbered_layout(arch: Arch, *numbers: int) -> _Layout:
-    return _Layout((arch,), _translator(arch, [None, *numbers]))
+def _numbered_layout(arch: Arch, *numbers: int) -> _RegisterOrder:
+    return _RegisterOrder((arch,), _translator(arch, [None, *numbers]))
 
 
 def _translator(arch: Arch, numbers: list[int | None]) -> Translator:
@@ -118,9 +118,9 @@ def _translator(arch: Arch, numbers: list[int | None]) -> Translator:
 
 
 @lru_cache(maxsize=256)
-def _perf_layout(arch: str, mask: int) -> _Layout:
+def _perf_layout(arch: str, mask: int) -> _RegisterOrder:
     arches = named(arch)
     translator = perf_translator(arches[0], mask)
     if not translator.has_pc or compiled(arches[0]).native.sp not in translator.slots:
         raise UsageError(f"the mask {mask:#x} lacks the PC or the SP of {arches[0].name}")
-    return _Layout(arches, translator)
+    return _RegisterOrder(arches, translator)

@@ -14,7 +14,7 @@ _MISSED = 0
 """Stands for a function's number at an address where a look-up found none."""
 
 
-class Timeline(Protocol):
+class Clock(Protocol):
     """The clock of a recording."""
 
     @property
@@ -28,7 +28,7 @@ class Timeline(Protocol):
 
 
 class JitFunctions:
-    """Nothing is read until an address is asked for. There is no `timeline` for a running process.
+    """Nothing is read until an address is asked for. There is no `clock` for a running process.
 
     Where an address was reused, the function that held it at the sample's time names it. If the times
     cannot be compared, the last function does.
@@ -39,11 +39,11 @@ class JitFunctions:
         pid: int,
         search_path: JitSearchPath,
         parent: "JitFunctions | None" = None,
-        timeline: Timeline | None = None,
+        clock: Clock | None = None,
     ) -> None:
         self._search_path = search_path
         self._parent = parent
-        self._timeline = timeline
+        self._clock = clock
         self.files: list[JitFile] = [search_path.claim_map(pid)]
         self.strays: set[str] = set()
         """The perf maps of other pids that have named some of this process's addresses."""
@@ -107,12 +107,12 @@ class JitFunctions:
         if not self._waiting:
             for file in self.files:
                 self._waiting += file.read_more()
-        timeline = self._timeline
+        clock = self._clock
         while self._waiting:
             function = self._waiting[0]
             replaced = list(self._numbers_under(function))
-            if replaced and timeline and timeline.is_monotonic and function.time > timeline.now():
-                timeline.remind(function.time, self)
+            if replaced and clock and clock.is_monotonic and function.time > clock.now():
+                clock.remind(function.time, self)
                 return
             self._add(self._waiting.popleft(), replaced)
 
@@ -120,7 +120,7 @@ class JitFunctions:
         number = len(self._functions)
         if replaced:
             self._is_outdated |= not self._asked_for.isdisjoint(replaced)
-            is_timed = self._timeline is None or (self._timeline.is_monotonic and function.time)
+            is_timed = self._clock is None or (self._clock.is_monotonic and function.time)
             if not is_timed and any(self._had_other_code(old, function) for old in replaced):
                 # A sample may be of the earlier code, from which this one's rules would make false frames.
                 function = function._replace(code=b"", eh_frame=b"")

@@ -29,29 +29,29 @@ _TRAP_ENTRY = (
 )
 
 
-class _Region:
+class _Extent:
     """A module, or one generated function."""
 
     def __init__(self, start: int, end: int, name: str, build_id: str | None = None) -> None:
         self.start, self.end, self.name, self.build_id = start, end, name, build_id
 
 
-class _Regions:
+class _ModuleTable:
     """Modules by address. Of two that overlap, the later start wins: a module's size includes far data."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
-        self._by_start: dict[int, _Region] = {}
+        self._by_start: dict[int, _Extent] = {}
 
-    def add(self, region: _Region) -> None:
-        if region.start not in self._by_start:
-            insort(self._starts, region.start)
-        self._by_start[region.start] = region
+    def add(self, extent: _Extent) -> None:
+        if extent.start not in self._by_start:
+            insort(self._starts, extent.start)
+        self._by_start[extent.start] = extent
 
-    def at(self, address: int) -> _Region | None:
+    def at(self, address: int) -> _Extent | None:
         index = bisect_right(self._starts, address)
-        region = self._by_start[self._starts[index - 1]] if index else None
-        return region if region and address < region.end else None
+        extent = self._by_start[self._starts[index - 1]] if index else None
+        return extent if extent and address < extent.end else None
 
 
 class KernelFindings(NamedTuple):
@@ -94,9 +94,9 @@ class KernelSymbols:
         """`is_running` says whether the recording was made under the kernel that this host runs."""
         self._namer = namer
         self._sources = KernelSources(finder, kallsyms, vmlinux, recorded_kallsyms, release, is_running)
-        self._modules = _Regions()
+        self._modules = _ModuleTable()
         self._generated = Space()  # a range stays once its function is gone, to keep kallsyms from naming it
-        self._functions: dict[int, _Region] = {}  # by the keys of those ranges
+        self._functions: dict[int, _Extent] = {}  # by the keys of those ranges
         self._keys = count()
         self._image_lacks_names = False
         self._nameless_modules: set[str] = set()
@@ -107,13 +107,13 @@ class KernelSymbols:
             anchor = path.removeprefix(KERNEL_IMAGE) or "_text"
             self._sources.image = KernelImage(start, end, anchor, offset, build_id)
         else:
-            self._modules.add(_Region(start, end, path, build_id))
+            self._modules.add(_Extent(start, end, path, build_id))
 
     def add_symbol(self, address: int, size: int, name: str) -> None:
         """Takes a KSYMBOL record: a BPF program or a trampoline."""
         end, key = min(address + size, LAST_ADDRESS), next(self._keys)
         self._generated.map(address, end, 0, key)
-        self._functions[key] = _Region(address, end, name)
+        self._functions[key] = _Extent(address, end, name)
 
     def remove_symbol(self, address: int, size: int) -> None:
         """Takes a KSYMBOL record that unregisters one."""
@@ -134,8 +134,8 @@ class KernelSymbols:
 
     def range_at(self, address: int) -> tuple[int, int]:
         """Where the generated function or module at an address starts and ends, or else the image."""
-        region = self._function_at(address) or self._modules.at(address) or self._sources.image
-        return region.start, region.end
+        extent = self._function_at(address) or self._modules.at(address) or self._sources.image
+        return extent.start, extent.end
 
     @property
     def sources(self) -> KernelSources:
@@ -166,7 +166,7 @@ class KernelSymbols:
             list(sources.remarks), list(sources.obstacles), self._image_lacks_names, modules
         )
 
-    def _function_at(self, address: int) -> _Region | None:
+    def _function_at(self, address: int) -> _Extent | None:
         found = self._generated.find(address)
         return self._functions.get(found.key) if found else None
 
@@ -181,16 +181,16 @@ class KernelSymbols:
             return _location(None, None, address, None) if is_generated else None
         return _location(module.name, module.build_id, address, self._in_module(module, address))
 
-    def _in_module(self, region: _Region, address: int) -> "KernelSymbol | None":
-        module = _module_name(region.name)
+    def _in_module(self, extent: _Extent, address: int) -> "KernelSymbol | None":
+        module = _module_name(extent.name)
         for matched in self._sources.listings(with_modules=True):
             # A module loaded anew moves by whole pages, and may overlap its old place.
-            latest_start = region.end if matched.same_boot else region.start + PAGE_SIZE
-            if matched.kallsyms.has_module_in(module, region.start, latest_start):
+            latest_start = extent.end if matched.same_boot else extent.start + PAGE_SIZE
+            if matched.kallsyms.has_module_in(module, extent.start, latest_start):
                 symbol = matched.kallsyms.function_at(address)
                 return symbol if symbol and symbol.module == module else None
-        if region.build_id and (file := self._sources.module_file(region.name, region.build_id)):
-            return file.function_at(address, region.start)
+        if extent.build_id and (file := self._sources.module_file(extent.name, extent.build_id)):
+            return file.function_at(address, extent.start)
         self._nameless_modules.add(module)
         return None
 

@@ -19,7 +19,7 @@ from pydwfl.live.target import Thread, thread_with
 from pydwfl.native.ptrace import Burst, BurstRoom
 
 _MOST_TICKS, _MOST_THREADS = 32, 256  # each thread takes a descriptor
-_LONGEST_NS = 250_000_000  # signals wait for its end
+_LONGEST_NS = 250_000_000  # signals are held until a burst ends
 _LONGEST_PAUSE = 30
 _PAUSE_AFTER_A_CUT = 500  # a stack that needs a second copy would stay short in a burst
 
@@ -30,14 +30,14 @@ class Bursts:
     def __init__(self, folder: ProcessFolder, sampler: Sampler, tracer: Tracer) -> None:
         self._folder, self._sampler, self._tracer = folder, sampler, tracer
         self._ticks = 1
-        """The most for the next burst. It doubles while the mappings stay the same."""
+        """The most samples for the next burst. It doubles while the mappings stay the same."""
         self._pause = self._next_pause = 0
         """How many single samples must come first. It grows while bursts end at once."""
         self._space = sampler.map.space
         self._room = BurstRoom()
 
     def take(self, times: Sequence[int], now: int, running_only: bool) -> list[tuple[int, Moment]]:
-        """Straight after a single sample, and at as many of the times as it can."""
+        """Samples at as many of `times` as it can, perhaps none. Call it straight after a single sample."""
         sampler = self._sampler
         if sampler.has_cut_a_stack:
             self._pause, sampler.has_cut_a_stack = _PAUSE_AFTER_A_CUT, False
@@ -91,7 +91,7 @@ class Bursts:
             )
 
     def _confirmed(self, copies: _Copies, resting: dict[int, WatchedThread]) -> list[tuple[int, Moment]]:
-        """Empty if code was unmapped meanwhile, since nothing tells when."""
+        """The burst's samples. There are none if code was unmapped during it, since nothing tells when."""
         map, reader = self._sampler.map, self._sampler.python_reader()
         moments, places = self._unwind(copies, resting)
         before, space = map.code, map.space
@@ -99,7 +99,7 @@ class Bursts:
             return moments
         try:
             map.refresh()
-        except InputError:  # it has exited; with the wrong mappings, no walk would have reached the end
+        except InputError:  # the process has exited; a walk with the wrong mappings would not be complete
             return [m for m in moments if all(t.stack.end == "complete" for t in m[1].threads.values())]
         if any(region in before for region in map.files_changed_since(before)):
             return []

@@ -50,7 +50,7 @@ class Sampler:
         self._remembered_space = map.space
 
     def sample(self, running_only: bool) -> Moment | None:
-        """None if no thread lived long enough."""
+        """Takes one sample. Gives None if no thread lived long enough to be copied."""
         states = self.list_threads()
         wanted = [self.watch(tid) for tid, is_running in states.items() if is_running or not running_only]
         if not wanted:
@@ -85,7 +85,7 @@ class Sampler:
         return states
 
     def python_reader(self) -> "Reader | None":
-        """After `list_threads`."""
+        """The interpreter's reader, for the threads that `list_threads` last found."""
         if not (self._python and self.states):
             return None
         return self._python.begin(self.map.space, self.map.arch, next(iter(self.states)), self._own_tids)
@@ -153,7 +153,7 @@ class Sampler:
     def _unwind(
         self, space: AddressSpace, threads: list[WatchedThread], copies: dict[int, ThreadCopy | None]
     ) -> set[int]:
-        """Gives what the stacks rely on in the map."""
+        """Gives each thread its stack. Returns the places in the map that those stacks rely on."""
         self.forget_stale_stacks(space)
         relied_on: set[int] = set()
         for thread in threads:
@@ -176,7 +176,7 @@ class Sampler:
     def stack_of(
         self, space: AddressSpace, thread: WatchedThread, copy: ThreadCopy | None
     ) -> tuple[Stack, set[int]]:
-        """With its Python frames, and what it relies on in the map."""
+        """A copy's stack, with its Python frames, and the places in the map that the stack relies on."""
         return self._remember(self._walk(space, thread, copy), copy.chain if copy else None)
 
     def _walk(self, space: AddressSpace, thread: WatchedThread, copy: ThreadCopy | None) -> Stack:

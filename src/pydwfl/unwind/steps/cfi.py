@@ -19,7 +19,7 @@ class _Stepper:
     def __init__(self, binary: Binary, cpu: CompiledArch) -> None:
         arch = cpu.arch
         self._cpu = cpu
-        self._session = binary.session
+        self._session = binary.session  # keeps alive the Dwfl that the attachment uses
         self._attachment = binary.session.attach(self, arch.elf_machine, arch.address_size, arch.byte_order)
         self._caller = cpu.pack(0, {})
         self._runs: dict[int, list[tuple[int, int, int]]] = {}

@@ -1,4 +1,5 @@
-/* Arrays that grow. Zeroed, a list is empty; its owner frees `items`. */
+/* Lists for indexes that hold many short ones, where grow.h would reserve too much.
+ * Zeroed, a list is empty; its owner frees `items`. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
