@@ -1,9 +1,14 @@
-"""The docs cite only files, folders and headings that exist."""
+"""The docs cite only files, folders and headings that exist, and leave out no flag."""
 
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
+
+import pydwfl
+
+import support
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "src/pydwfl"
@@ -71,3 +76,14 @@ def test_stale_citations_are_found():
     assert missing_paths(page, text) == ["native/gone.c", "gone/", "gone.py", "examples/gone"]
     text = "[a](gone.md) [b](api.md#gone) [c](#gone) [d](api.md#keywords)"
     assert broken_links(page, text) == ["gone.md", "api.md#gone", "#gone"]
+
+
+def test_every_flag_and_every_end_and_via_is_documented():
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    commands = re.findall(r"^    (\w+) ", support.pydwfl("--help").stdout, re.MULTILINE)
+    helps = "".join(support.pydwfl(command, "--help").stdout for command in commands)
+    flags = set(re.findall(r"--\w[-\w]*", helps))
+    assert "--rate" in flags
+    assert flags - set(re.findall(r"--\w[-\w]*", manual)) == set()
+    rows = re.findall(r"^\| `([-\w]+)` \|", (ROOT / "docs/ends.md").read_text(), re.MULTILINE)
+    assert set(rows) == {"end", *get_args(pydwfl.End), "via", *get_args(pydwfl.Via)}
