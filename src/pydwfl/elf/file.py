@@ -274,6 +274,11 @@ class Elf:
         name = self.arch.function_descriptors if self.arch else None
         return self.section(name) if name else None
 
+    def section_bytes(self, name: str) -> bytes:
+        """A copy of a small section; empty if there is none."""
+        section = self.section(name)
+        return self.slice(section.offset, section.size) if section else b""
+
     def has_section(self, name: str) -> bool:
         """Also true if it has the .zdebug_ name that older tools give a compressed section."""
         return bool(self.section(name) or self.section(name.replace(".debug_", ".zdebug_")))

@@ -90,7 +90,7 @@ class ThreadWalker:
         return Walk(self._frames, self._reason or self._missing_file or error)
 
     def is_activation(self, pc: int) -> bool:
-        """By the CFI alone. libdw would take a step to tell, and keep its guess if a module is missing."""
+        """Asks only the CFI. libdw would take a step to tell, and keep its guess if a module is missing."""
         before = (pc - 1) & WORD_MASK
         return self._is_interrupted or (
             not self._modules.reason_to_stop(before, self._kind)

@@ -173,7 +173,7 @@ class _Packer:
             self._add_binary(dwz_file, "dwz", "debug")
 
     def _add_original(self, name: str, binary: Binary) -> None:
-        """From its file, since our mapping of that has been patched for libdw."""
+        """Packs a binary from its file, since our mapping of it has been patched for libdw."""
         elf, file = binary.elf, self._finder.files.origins[binary].file
         if file is None:
             self.add(name, BytesIO(elf.data))
@@ -183,7 +183,7 @@ class _Packer:
             raise InputError(f"{file.place} was replaced or {OVERWRITTEN}; run this again")
 
     def _folder(self, path: str, build_id: str | None) -> str:
-        """A new one. Copies that were patched share an id, and the first gets the link."""
+        """Adds a folder for one file. Patched copies share a build id, and the first gets the link."""
         folder = f"{_relative(path)}/{build_id or 'no-id'}"
         if folder in self._names:
             folder += f"-{len(self._names)}"

@@ -55,7 +55,7 @@ class Functions:
         """For each name that is one function in any module, the modules that have it."""
         modules: dict[str, set[str | None]] = {}
         for location in locations:
-            takes_all = self._by_name or _is_generated(location)
+            takes_all = self._by_name or _lacks_lasting_module(location)
             for frame in shown_frames(location) if takes_all or location.inlined else ():
                 if takes_all or frame.inlined:
                     modules.setdefault(frame.name, set()).add(location.module)
@@ -71,7 +71,7 @@ def shown_events(profile: Profile, base: Base | None = None) -> list[str]:
     return sorted(events, key=lambda event: (event != "off-cpu", not (is_clock(event) or "cycles" in event)))
 
 
-def _is_generated(location: Location) -> bool:
+def _lacks_lasting_module(location: Location) -> bool:
     return is_python_function(location.function) or bool(_FILE_OF_ONE_PROCESS.search(location.module or ""))
 
 

@@ -129,7 +129,7 @@ class Report:
         return sorted(next(filter(None, found), []), key=lambda row: -row.total)
 
     def neighbourhoods(self, rows: Sequence[Row]) -> list[Neighbourhood]:
-        """Those of a Python function lie beyond the interpreter's frames, which are alike for all."""
+        """Each row's callers and callees. A Python function's lie beyond the interpreter's own frames."""
         around = {self._subjects[row.subject]: Neighbourhood(row, [], []) for row in rows}
         python = {n: each for n, each in around.items() if n in self._python}
         self._link(python, self._interpreters)

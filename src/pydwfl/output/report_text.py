@@ -89,7 +89,7 @@ class ReportText:
         return weight_text(weight, self._report.event if self._report.tally.period else "samples")
 
     def _change(self, change: int) -> str:
-        """As a share of the base's whole weight, as in pprof."""
+        """Writes a change as a share of the base's whole weight, as pprof does."""
         return ("+" if change > 0 else "-" * (change < 0)) + percent(abs(change), self._report.base.weight)
 
     def _wrapped(self, text: str) -> list[str]:

@@ -11,7 +11,7 @@ def jsonl_text(sample: Sample) -> str:
 
 
 def script_text(sample: Sample) -> str:
-    """With the fields that `perf script` prints by default, and the pid."""
+    """A sample with the fields that `perf script` prints by default, and the pid."""
     seconds, nanoseconds = divmod(sample.time or 0, 10**9)
     ids, time = f"{sample.pid:7}/{sample.tid:<7}", f"{seconds:5}.{nanoseconds // 1000:06}"
     heading = f"{printable(sample.comm or '')} {ids} {time}: {sample.period:10} {sample.event}: \n"

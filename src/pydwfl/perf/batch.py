@@ -41,7 +41,7 @@ class Batch:
         """By the number in a row's `thread`."""
 
     def samples(self) -> Iterator[Sample]:
-        """Each has a list of its own, but equal frames are one object."""
+        """Each sample has a list of frames of its own, but equal frames are one object."""
         # Column by column, so that no line of Python runs for each sample.
         column, threads = self.column, list(map(self.threads.__getitem__, self.column("thread")))
         comms, pids, tids, events, _, arches = (

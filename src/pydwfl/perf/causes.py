@@ -79,7 +79,7 @@ def _is_generated(module: CodeModule) -> bool:
 
 
 def _cause(module: CodeModule, function: str, is_bad_frame: bool, has_tables: bool) -> str | None:
-    """None if other advice covers it."""
+    """Why stacks were cut short in this function; None if other advice covers that."""
     if _is_generated(module):
         return "generated"
     if not isinstance(module, FileModule) or module.needs_newer_libdw:

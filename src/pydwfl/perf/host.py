@@ -65,7 +65,7 @@ class HostFiles:
         return self._made_the_recording and (self._recording_mtime is None or self._recording_mtime > booted)
 
     def vdso_build_id(self, record: Mmap) -> str | None:
-        """That of our own vDSO, if the kernel is the same and the task's addresses are as wide as ours."""
+        """Our own vDSO's id, if the kernel is the same and the task's addresses are as wide as ours."""
         is_as_wide = (record.start < 1 << 32) == (sys.maxsize < 1 << 32)
         return self._own_vdso_build_id if is_as_wide and self.runs_recorded_kernel() else None
 
@@ -180,7 +180,7 @@ class HostFiles:
 
 
 def _generation(path: str) -> int:
-    """That of the file's inode; 0 if its file system does not tell."""
+    """The generation of the file's inode; 0 if its file system does not tell."""
     import fcntl
     import struct
 

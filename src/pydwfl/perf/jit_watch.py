@@ -104,7 +104,7 @@ class JitWatch:
         return functions
 
     def release(self, functions: JitFunctions) -> None:
-        """For when their process is gone. Its children may still hold them, and run them."""
+        """Lets go of the functions of a process that is gone. Its children may still hold and run them."""
         self._walker.retire_generated_code(functions)
         self.search_path.release_map(functions.files[0])
         number = self._processes.pop(functions)

@@ -40,7 +40,7 @@ class JitFiles:
         return (file, address - function.start + CODE_ADDRESS) if file else None
 
     def trim(self) -> None:
-        """For when a process is gone. A file that is still needed is made again."""
+        """Drops the files if there are too many, once a process is gone. Those still needed are remade."""
         if len(self._files) > _MOST_FILES_KEPT:
             self._finder, self._files = Finder(), {}
 

@@ -65,7 +65,7 @@ class Sites(SiteTable):
         return self._stale > _FEWEST_WORTH_FORGETTING + self.native.count // 2
 
     def forget(self) -> None:
-        """For when C has emptied its table. Sites, and the modules that are left, get new numbers."""
+        """Call this once C has emptied its table. Sites, and the modules that are left, get new numbers."""
         left = [module for module in self.modules[3:] if module not in (self._kernel, self._retired)]
         del self.modules[3:]
         for module in left:

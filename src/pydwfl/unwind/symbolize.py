@@ -33,7 +33,7 @@ class Kernel:
         self._symbols = KernelSymbols(walker.finder, walker.namer, kallsyms=kallsyms)
 
     def locate(self, addresses: list[int]) -> dict[int, Location]:
-        """Those of the addresses that are the kernel's."""
+        """Names the addresses that are the kernel's, and leaves out the rest."""
         asked = [address for address in addresses if address >= self._lowest]
         located = zip(asked, self._symbols.locate(asked), strict=True)
         return {address: place for address, place in located if place.function or address >= _UPPER_HALF}

@@ -46,7 +46,7 @@ def find_debug_file(search_path: SearchPath, elf: Elf, origin: FileOrigin) -> tu
 
 def find_dwz_file(search_path: SearchPath, elf: Elf, origin: FileOrigin) -> tuple[Elf, TreeFile] | None:
     """The file of DWARF that several debug files share."""
-    name, _, raw_id = _contents(elf, ".gnu_debugaltlink").partition(b"\0")
+    name, _, raw_id = elf.section_bytes(".gnu_debugaltlink").partition(b"\0")
     if is_standard := not raw_id:
         name, raw_id = _supplement(elf)
     if not (raw_id and (name or not is_standard)):
@@ -70,7 +70,7 @@ def find_dwz_file(search_path: SearchPath, elf: Elf, origin: FileOrigin) -> tupl
 
 def _supplement(elf: Elf) -> tuple[bytes, bytes]:
     """The path and the checksum in DWARF 5's .debug_sup. The supplementary file itself has no path there."""
-    name, _, checksum = _contents(elf, ".debug_sup")[3:].partition(b"\0")  # after a version and a flag
+    name, _, checksum = elf.section_bytes(".debug_sup")[3:].partition(b"\0")  # after a version and a flag
     return name, checksum[1:]  # after its length
 
 
@@ -120,14 +120,9 @@ def _accepted(candidates: Candidates, belongs: Callable[[Elf], bool]) -> Iterato
 
 def _debug_link(elf: Elf) -> tuple[str, int | None]:
     """The debug file's name, and the checksum of its contents."""
-    contents = _contents(elf, ".gnu_debuglink")
+    contents = elf.section_bytes(".gnu_debuglink")
     name = os.path.basename(os.fsdecode(contents.partition(b"\0")[0]))
     return name, int.from_bytes(contents[-4:], elf.byte_order) if name else None
-
-
-def _contents(elf: Elf, name: str) -> bytes:
-    section = elf.section(name)
-    return elf.slice(section.offset, section.size) if section else b""
 
 
 def _crc32(elf: Elf) -> int:

@@ -98,7 +98,7 @@ def _flaw(elf: Elf, build_id: str) -> str | None:
 
 
 def _is_cut_off(elf: Elf) -> bool:
-    """Judged by its sections where it has any, since a debug file's segments describe another file."""
+    """Judges by the file's sections if it has any, since a debug file's segments describe another file."""
     (section_table,) = elf.layout("24xWWW").unpack_from(elf.data)[2:]
     if not section_table:
         return any(s.offset + s.file_size > len(elf.data) for s in elf.loads)

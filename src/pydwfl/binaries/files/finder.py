@@ -84,7 +84,7 @@ class Finder:
         return earlier
 
     def forget(self, binary: Binary) -> None:
-        """For one that was overwritten. Only a build id can show that another file will do instead."""
+        """Drops a file that was overwritten. Only a build id can show that another will do instead."""
         for key, lookups in self._found.items():
             if any(lookup.binary is binary for lookup in lookups):
                 lookups[:] = [lookup for lookup in lookups if lookup.binary is not binary]

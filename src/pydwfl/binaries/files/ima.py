@@ -20,7 +20,7 @@ _HEADER_SIZE = 9
 
 
 def trusted_keys() -> list[Key]:
-    """Those of the certificates, and the bare public keys, in the folders of DEBUGINFOD_IMA_CERT_PATH."""
+    """The public keys, bare or in certificates, in the folders of DEBUGINFOD_IMA_CERT_PATH."""
     folders = filter(None, os.environ.get("DEBUGINFOD_IMA_CERT_PATH", "").split(":"))
     files = [file for folder in folders for file in Path(folder).glob("*") if file.suffix in _SUFFIXES]
     return [key for file in files if os.path.isfile(file) for key in _keys_in(file) if isinstance(key, Key)]

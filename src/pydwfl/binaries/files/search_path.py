@@ -71,7 +71,7 @@ class SearchPath:
         self._bundle_index: list[SearchIndex] = []
 
     def use_bundle(self, bundle: "Bundle | None") -> None:
-        """That of the recording being read. Its files come first."""
+        """Puts first the files of the bundle that holds the recording being read."""
         self.bundle, self._bundle_index = bundle, [SearchIndex(bundle.tree)] if bundle else []
 
     def at(self, path: str, *, has_build_id: bool = True) -> list[TreeFile]:

@@ -35,7 +35,7 @@ class JitSearchPath:
         return PerfMap(path, self.of(path))
 
     def release_map(self, claimed: JitFile) -> None:
-        """For when its process is gone. Only a map that could be taken for a stray stays claimed."""
+        """Gives up the map of a process that is gone, unless the map could then be taken for a stray."""
         if not any(map(_is_pythons, claimed.candidates)):
             self._claimed.discard(claimed.path)
 

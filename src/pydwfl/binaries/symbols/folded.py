@@ -41,7 +41,6 @@ def _plain(symbol: str, *, parameters: bool = True) -> str:
 
 
 def _may_fold(binary: Binary) -> bool:
-    """GNU ld cannot, and is the only linker that does not sign its output."""
-    comment = binary.elf.section(".comment")
-    signatures = binary.elf.slice(comment.offset, comment.size) if comment else b""
+    """Whether the file's linker can fold. GNU ld cannot, and it alone leaves no name in its output."""
+    signatures = binary.elf.section_bytes(".comment")
     return binary.elf.has_section(".note.gnu.gold-version") or bool(re.search(b"Linker: |mold ", signatures))

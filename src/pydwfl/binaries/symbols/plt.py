@@ -26,7 +26,7 @@ def stub_sections(elf: Elf) -> list[Section]:
 
 
 def _entry_starting_with(key: bytes, table: bytes, entry_size: int) -> int:
-    """Its offset, or -1."""
+    """The entry's offset in the table, or -1."""
     sought = key.rstrip(b"\0") or key  # a search skips ahead by its last byte, and the table is full of zeros
     position = table.find(sought)
     while position >= 0 and (position % entry_size or not table.startswith(key, position)):

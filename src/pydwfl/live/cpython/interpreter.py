@@ -42,7 +42,7 @@ class Interpreter:
         return None
 
     def thread_names(self) -> dict[int, str]:
-        """After `begin`. A thread keeps its name while it ends, when `threading` no longer has it."""
+        """Call `begin` first. A thread keeps its name while it ends, when `threading` no longer has it."""
         if self.reader:
             kept = {tid: name for tid, name in self._names.items() if tid in self.reader.own_tids}
             self._names = kept | python_thread_names(self.reader)

@@ -14,7 +14,7 @@ _TRAMPOLINE = "py_trampoline"
 
 
 def with_python_frames(stack: Stack, chain: Chain) -> Stack:
-    """Like the native frames, they are named on first use."""
+    """Adds the Python frames, which like the native ones are named on first use."""
     if not chain.text:
         return stack
     return Stack(stack.pcs, stack.end, partial(_merged, stack, chain), stack.sps)
@@ -63,7 +63,7 @@ def _hosts(stack: Stack, runs: list[Run]) -> list[Run]:
 
 
 def _interpreter_loops(stack: Stack) -> list[int]:
-    """By name. Stripping leaves the function's cold part without one, but its frames have the same size."""
+    """Finds the loop's frames by name. A stripped cold part has none, but its frames are equally large."""
     physical = [frame for frame in stack.frames if not frame.inlined]
     sizes = [high - low for low, high in pairwise(stack.sps)]
     shapes = [(frame.module, size) for frame, size in zip(physical, [*sizes, 0], strict=False)]

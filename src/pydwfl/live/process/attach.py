@@ -52,7 +52,7 @@ class Process(Target):
 
     @property
     def arch(self) -> str:
-        """Its CPU, as of the latest sample."""
+        """The process's CPU, as of the latest sample."""
         with self._lock:
             self._require_open()
             return self._sampler.map.arch.name

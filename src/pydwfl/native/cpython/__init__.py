@@ -84,7 +84,7 @@ class Reader:
         self._memory.tid, self.native.is_listed, self.native.text_size = tid, False, 0
 
     def copy_chain(self, tid: int) -> Chain:
-        """Of a thread that cannot move: in a core, blocked, or the caller."""
+        """The Python frames of a thread that cannot move: it is in a core, or blocked, or the caller."""
         chain = ffi.new("pd_python_chain *", {"tid": self.own_tids[tid]})
         lib.pd_python_copy_chain(self.native, chain)
         return self.chain(chain)

@@ -98,7 +98,7 @@ class Texts:
                 lib.pd_render_sites(*sources, output, starts + 1)
 
     def _fields(self) -> dict[str, Array[bytes] | Array[int]]:
-        """Those of a `pd_texts`, which is valid until this list grows."""
+        """The fields of a `pd_texts`, which is valid until this list grows."""
         return {"bytes": ffi.from_buffer(self._bytes), "starts": ffi.from_buffer("uint64_t[]", self._starts)}
 
 

@@ -12,7 +12,7 @@ void pd_links_clear(pd_links *links)
     *links = (pd_links){0};
 }
 
-/* Of the frames just before `end`. A site, unlike a PC, is not mistaken for code that was later mapped in its place. */
+/* Hashes the frames just before `end`. A site, unlike a PC, is not mistaken for code later mapped in its place. */
 static uint64_t key_of(const pd_links *links, const pd_frames *frames, size_t end)
 {
     uint64_t key = mixed(0, links->thread);

@@ -73,7 +73,7 @@ class _Crossing:
         return self._field(g, _STACK_LOW) <= sp < self._field(g, _STACK_HIGH)
 
     def _find_thread(self) -> tuple[int, int]:
-        """Its g0 and curg, or 0. Most CPUs keep a g in a register; on the rest, callees leave one near SP."""
+        """The thread's g0 and curg, or 0. Most CPUs keep a g in a register; the rest leave one near SP."""
         nearby = (self._field(self._sp, number) for number in range(_NEAR_SP, -4 * _NEAR_SP, -1))
         for g in chain(self._registers.values(), nearby):
             m = self._field(g, _M)
