@@ -19,7 +19,7 @@ from pydwfl.unwind.unwinder import Unwinder, UnwinderOptions
 if TYPE_CHECKING:
     from pydwfl.live.process.burst import Bursts
 
-_MOST_TRIES = 4
+_MOST_TRIES = 50  # on a busy machine, an exec can end every thread several times in a row
 
 
 class Process(Target):
