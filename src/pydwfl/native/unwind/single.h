@@ -2,7 +2,10 @@
 #pragma once
 #include "unwind/walk.h"
 
-enum { PD_PACKED_HEADER_WORDS = 3, PD_PACKED_FRAME_BYTES = 21, PD_OWN_FRAMES = 2, PD_OWN_COPY_BYTES = 262144 };
+enum { PD_OWN_FRAMES = 2, PD_OWN_COPY_BYTES = 262144 };
+
+/* The layout of `packed`. A column starts this many bytes for each frame after the header. */
+enum { PD_PACKED_HEADER_WORDS = 3, PD_PACKED_SITES_AT = 16, PD_PACKED_VIAS_AT = 20, PD_PACKED_FRAME_BYTES = 21 };
 
 typedef struct {
     pd_walk *walk;

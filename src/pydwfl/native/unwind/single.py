@@ -18,7 +18,7 @@ OWN_FRAMES: Final = lib.PD_OWN_FRAMES
 loader_changes = lib.pd_loader_changes
 
 _HEADER = Struct(f"{lib.PD_PACKED_HEADER_WORDS}Q")
-_FRAME_BYTES = lib.PD_PACKED_FRAME_BYTES
+_SITES_AT, _VIAS_AT, _FRAME_BYTES = lib.PD_PACKED_SITES_AT, lib.PD_PACKED_VIAS_AT, lib.PD_PACKED_FRAME_BYTES
 _BYTES = ffi.typeof("uint8_t[]")
 _View = TypeVar("_View", bound=ProcessView)
 
@@ -102,5 +102,5 @@ class SingleWalk:
 
 def unpacked(frames: bytes) -> FrameColumns:
     count, view = len(frames) // _FRAME_BYTES, memoryview(frames)
-    pcs, sites = view[: 8 * count].cast("Q"), view[16 * count : 20 * count].cast("I")
-    return sites.tolist(), pcs.tolist(), list(frames[20 * count :])
+    pcs, sites = view[: 8 * count].cast("Q"), view[_SITES_AT * count : _VIAS_AT * count].cast("I")
+    return sites.tolist(), pcs.tolist(), list(frames[_VIAS_AT * count :])
