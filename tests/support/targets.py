@@ -46,7 +46,8 @@ def eu_stack(*arguments):
 
 
 def only_child(pid):
-    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+    """Whichever of the threads forked it."""
+    return int(run("pgrep", "-P", pid))
 
 
 def wait_until(condition):
