@@ -10,7 +10,7 @@ from pydwfl.unwind.steps.code import rule_without_cfi
 from support import program, run, shared
 from support.cfi_oracle import cfi_tables, compare, place
 from support.machines import MACHINES
-from support.names import open_binary
+from support.names import open_binary, symbol_values
 
 
 def is_resolver(binary, end, rows):
@@ -44,3 +44,11 @@ def test_lazy_binding_leaves_its_pushes_out_of_the_callers_frame(tmp_path, linke
     # The resolver finds two words above the return address, and each push supplies one.
     assert [rule.cfa.offset for rule in rules] == [24 - 8 * pushes for pushes in range(jump, -1, -1)]
     assert {(rule.via, rule.return_address) for rule in rules} == {("stub", Value(CFA, -8, load=True))}
+
+
+def test_push_of_a_word_in_memory(tmp_path):
+    path = tmp_path / "code.so"
+    source = ".type f, @function; f: pushq (%rdi); popq (%rsi); ret; .size f, . - f\n"
+    run("x86_64-linux-gnu-gcc", "-shared", "-nostdlib", "-xassembler", "-", "-o", path, input=source)
+    binary, start = open_binary(path), symbol_values(path)["f"]
+    assert [rule_without_cfi(place(binary, start + at)).cfa.offset for at in (0, 2, 4)] == [8, 16, 8]

@@ -5,8 +5,13 @@ from typing import NamedTuple
 
 ZERO = -2
 """A register that always holds zero, so that a constant is an offset from it."""
-RETURN_ADDRESS = -3
-"""A register that an instruction which leaves the function sets to where the caller resumes."""
+SCRATCH = -3
+"""A register that holds a word on its way between memory and the stack."""
+RETURN_ADDRESS = -4
+"""A register that an instruction which leaves the function sets to where the caller resumes.
+
+It has the lowest number of all, from which masks of registers count their bits.
+"""
 
 
 class Action(Enum):

@@ -10,6 +10,7 @@ from pydwfl.arch.decoder import Decoder, Image
 from pydwfl.arch.descriptor import Arch
 from pydwfl.arch.instruction import (
     RETURN_ADDRESS,
+    SCRATCH,
     STOP,
     Effects,
     Flow,
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from pydwfl.arch.live_frame import LiveFrame
 
 _AX, _CX, _DX, _BX, _SP, _BP, _SI, _DI = range(8)
-_SCRATCH = -4  # holds a word on its way from memory to the stack
 
 # The general registers that each opcode writes, sixteen to a row.
 #   .  none    r  ModRM's reg    m  ModRM's rm, or the opcode's own    x  both    R, M, X  a byte of them
@@ -168,7 +168,7 @@ class X86Decoder(Decoder):
             return Instruction(size, (), Flow.RETURN, if_taken=self._pop(RETURN_ADDRESS))
         if opcode == 0xE8:
             if target == following:
-                return Instruction(size, self._push(_SCRATCH, forget(_SCRATCH)))
+                return Instruction(size, self._push(SCRATCH, forget(SCRATCH)))
             if not self._long_mode and (thunk := re.match(_PC_THUNK, self.image.read(target, 4))):
                 return Instruction(size, forget(thunk[1][0] >> 3))
             return Instruction(size, (), Flow.CALL, target)
@@ -198,15 +198,15 @@ class X86Decoder(Decoder):
 
     def _stack(self, fields: Fields) -> Effects:
         opcode, sp = fields.opcode, self.arch.sp
-        operand = _SCRATCH if fields.rm is None else self._dwarf[fields.rm]
+        operand = SCRATCH if fields.rm is None else self._dwarf[fields.rm]
         if opcode >> 3 == 0x50 >> 3 or (opcode == 0xFF and fields.reg & 7 == 6):
-            effects = self._push(operand, forget(_SCRATCH))
+            effects = self._push(operand, forget(SCRATCH))
         elif opcode >> 3 == 0x58 >> 3 or opcode == 0x8F:
             effects = self._pop(operand)
         elif opcode in (0x68, 0x6A, 0x9C):
-            effects = self._push(_SCRATCH, forget(_SCRATCH))
+            effects = self._push(SCRATCH, forget(SCRATCH))
         elif opcode == 0x9D:
-            effects = self._pop(_SCRATCH)
+            effects = self._pop(SCRATCH)
         elif opcode == 0xC9:  # leave
             effects = move(sp, self._dwarf[_BP]) + self._pop(self._dwarf[_BP])
         else:
