@@ -137,6 +137,19 @@ def test_exception_from_a_reader_is_raised_again(sample, error, cache):
         assert unwinder.unwind(*sample).end == "complete"
 
 
+def test_interrupted_walk_gives_the_stack_copy_back(sample, monkeypatch):
+    """A memoryview that is still lent out can crash the collector that frees the traceback."""
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pydwfl.unwind.walker.Walker.serve", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        Unwinder().unwind(*sample)
+    sample[2].data.release()  # raises BufferError if it is lent out
+    assert "of_copy" in [entry.name for entry in caught.traceback]
+
+
 def test_reader_cannot_pull_the_walk_from_under_itself(sample):
     unwinder, space = Unwinder(), sample[0]
     for meddle in lambda: unwinder.unwind(*sample), lambda: space.unmap(0, 1 << 60):

@@ -66,10 +66,15 @@ class SingleWalk:
         data: memoryview,
     ) -> Walked:
         borrowed = ffi.from_buffer(_BYTES, data)  # keeps the bytes alive until this method returns
-        request = lib.pd_single_copy(
-            self._native, view.pinned, translator.native, values, start, borrowed, len(borrowed)
-        )
-        return self._finish(request, view, serve)
+        try:
+            request = lib.pd_single_copy(
+                self._native, view.pinned, translator.native, values, start, borrowed, len(borrowed)
+            )
+            return self._finish(request, view, serve)
+        except BaseException:
+            # The traceback keeps this frame. Older Pythons crash on collecting a memoryview that is lent out.
+            ffi.release(borrowed)
+            raise
 
     def of_memory(
         self,
