@@ -1,5 +1,8 @@
 """An ELF file's headers, against pyelftools, for each class and byte order."""
 
+import subprocess
+import sys
+
 import pytest
 from elftools.elf.elffile import ELFFile
 
@@ -26,3 +29,17 @@ def test_headers_are_read_alike_from_a_file_and_from_memory(cpu):
         assert (elf.arch.name, elf.entry) == (cpu, oracle["e_entry"])
         assert [each[1:] for each in elf.segments] == segments
         assert [(each.name, *each[2:8]) for each in elf.sections] == sections
+
+
+def test_file_in_memory_can_be_collected_in_a_cycle():
+    script = """
+import gc, sys
+from pydwfl.elf.file import Elf
+with open(sys.executable, "rb") as file:
+    cycle = [Elf.from_memory(memoryview(bytearray(file.read())), "python")]
+cycle.append(cycle)
+del cycle
+gc.collect()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

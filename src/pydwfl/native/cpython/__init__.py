@@ -75,8 +75,9 @@ class Reader:
         self._memory = ffi.addressof(native.memory)
         self._memory.word_size, self._memory.is_big_endian = layout.word_size, layout.byte_order == "big"
         if dump:
-            self._dump = [(address, len(data), ffi.from_buffer("uint8_t[]", data)) for address, data in dump]
-            self._memory.ranges = self._ranges = ffi.new("pd_dumped_range[]", self._dump)
+            self._dump = list(dump)  # keeps the bytes alive, as `ElfHandle.of_memory` does
+            ranges = [(at, len(data), ffi.cast("uint8_t *", ffi.from_buffer(data))) for at, data in dump]
+            self._memory.ranges = self._ranges = ffi.new("pd_dumped_range[]", ranges)
             self._memory.range_count = len(dump)
 
     def begin(self, tid: int) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class ElfHandle:
     """Owns one reference to an `Elf *` and the memory that it borrows. False if libelf refused the file."""
 
-    def __init__(self, native: Elf, backing: CData | None = None) -> None:
+    def __init__(self, native: Elf, backing: CData | memoryview | None = None) -> None:
         self._guard: Guard | None = None  # the first to go
         self.native = ffi.gc(native, lib.elf_end)
         self._backing = [backing]
@@ -45,8 +45,9 @@ class ElfHandle:
     @classmethod
     def of_memory(cls, memory: memoryview, *, read_only: bool) -> Self:
         """Without a copy. Only a file that is never given to libdw may be `read_only`."""
-        borrowed = ffi.from_buffer(memory, require_writable=not read_only)
-        return cls(lib.elf_memory(borrowed, len(memory)), borrowed)
+        # The view is kept, not lent out: older Pythons crash on collecting a lent view in a cycle.
+        start = ffi.cast("char *", ffi.from_buffer(memory, require_writable=not read_only))
+        return cls(lib.elf_memory(start, len(memory)), memory[:])
 
     def guard(self) -> None:
         """For a mapping of a file that someone may truncate."""
