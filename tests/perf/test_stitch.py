@@ -154,8 +154,12 @@ def test_every_way_out_has_the_same_stacks(program, tmp_path):
     assert pcs(pydwfl.open(tmp_path / "chains.data")) == program.truth
 
     folded = command("unwind", file, "--stitch", "--format", "folded").stdout
-    assert folded == command("unwind", tmp_path / "chains.data", "--format", "folded").stdout
-    assert all(line.startswith("demo;outermost;") for line in folded.splitlines())
+    assert {line.split(";")[1] for line in folded.splitlines()} == {"outermost", "[stitched]"}
+    assert folded.count("demo;[stitched];outermost;") == folded.count("[stitched]")
+    command("unwind", file, "--stitch", "-o", tmp_path / "graph.svg")
+    assert "with stitched stacks" in (tmp_path / "graph.svg").read_text()
+    plain = command("unwind", tmp_path / "chains.data", "--format", "folded").stdout
+    assert sorted(folded.replace(";[stitched]", "").splitlines()) == sorted(plain.splitlines())
 
 
 @pytest.mark.parametrize("timeline", [False, True])

@@ -70,6 +70,8 @@ def write_svg(profile: Profile, out: BinaryIO, title: str, base: Base | None = N
     totals = f"{event}: {sum(count for _, count, _ in now):,} samples, {weight_text(root.weight, unit)}"
     if base:
         totals += f", against {weight_text(root.base_weight, unit)} in {base.name}"
+    if any(context.end == "stitched" for context, _ in call_paths.contexts):
+        totals += "; with stitched stacks"
     if rows < all_rows:
         totals += f"; cut at {rows} of {all_rows} rows, above which no box has room for a name"
     kinds = {box.site.kind for box in boxes}

@@ -38,10 +38,10 @@ def _escaped(text: str) -> str:
 
 
 def _root(context: Context, several_events: bool) -> str:
-    """The start of a line. It keeps events apart, and groups incomplete stacks by why they ended."""
+    """The start of a line. It keeps events apart, and groups incomplete or inferred stacks by their end."""
     parts = [context.event] if several_events else []
     parts.append(context.comm or "[unknown]")
-    if context.end not in WHOLE_ENDS:
+    if context.end not in WHOLE_ENDS or context.end == "stitched":
         parts.append(f"[{context.end}]")
     return ";".join(map(_escaped, parts))
 
