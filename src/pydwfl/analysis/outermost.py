@@ -57,16 +57,18 @@ class OutermostCode:
         """Whether a program's entry code leads here without a call. Other callers may exist as well."""
         return address in self._entry_body
 
-    def ends_fiber(self, pc: int, is_root_by_cfi: bool) -> bool:
+    def ends_fiber(self, pc: int, is_root_by_cfi: bool, starts_function: bool) -> bool:
         """Whether a return address that follows no call is a fiber's first: the code there only exits."""
         decoder, entry = self._decoder, self._decoder.image.entry
         is_entry = entry is not None and pc == entry & self._mask  # the kernel puts that on the stack
-        return not is_entry and (is_root_by_cfi or any(map(self._exits_soon, decoder.modes(pc))))
+        exits = (self._exits_soon(start, starts_function) for start in decoder.modes(pc))
+        return not is_entry and (is_root_by_cfi or any(exits))
 
-    def _exits_soon(self, start: int) -> bool:
+    def _exits_soon(self, start: int, starts_function: bool) -> bool:
         """Whether the code resumes another context, or exits on every path after a few instructions.
 
-        A pointer to a function such as main could pass for that, so code with a frame may call nothing else.
+        A pointer to a function could pass for that, so code that makes a frame must be only a part of a
+        function, and call nothing else.
         """
         code, has_frame, has_call = [start], False, False
         for address in code:
@@ -83,7 +85,7 @@ class OutermostCode:
             if not (following or exits) or instruction.leaves or len(code) > _MAX_TRAMPOLINE:
                 return False
             code += [each for each in following if each not in code]
-        return any(map(self._is_exit, code)) and not (has_frame and has_call)
+        return any(map(self._is_exit, code)) and not (has_frame and (has_call or starts_function))
 
     def _is_exit(self, address: int) -> bool:
         """Whether this is a transfer to exit or its like, or a call with a trap or an empty loop after it."""

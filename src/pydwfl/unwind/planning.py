@@ -77,7 +77,16 @@ def _ends_fiber(sites: SiteTable, file: FileModule, point: CodePoint) -> bool:
         return False
     row = sites.fetch_row(file.native, compiled(point.arch), point.pc, is_activation=True)
     is_root_by_cfi = bool(row.shared) and row.shared.rule.is_outermost
-    return code.file_code(point).outermost.ends_fiber(point.pc, is_root_by_cfi)
+    pc = point.pc & point.arch.pc_mask
+    starts_function = row.may_be_entry or _function_start(point, pc) == pc
+    return code.file_code(point).outermost.ends_fiber(point.pc, is_root_by_cfi, starts_function)
+
+
+def _function_start(point: CodePoint, address: int) -> int | None:
+    from pydwfl.binaries.symbols.starts import FunctionStarts
+
+    symbol = point.binary.symbols.at(address)
+    return symbol.start if symbol else FunctionStarts(point.binary).find([address]).get(address)
 
 
 def _by_cfi_or_code(file: FileModule, point: CodePoint, row: "pd_cfi_row") -> Step:
@@ -122,10 +131,22 @@ def call_is_computed(site: Site, module: CodeModule) -> bool | None:
 
 
 def never_returns(sites: SiteTable, site: Site, module: CodeModule) -> bool:
-    """An innermost frame needs CFI too, since a loop without a way out says little about its frame."""
-    point = _point(site, module)
-    is_sure = not site.is_activation or sites.follows_cfi(site.number)
-    return point is not None and is_sure and code.never_returns(point)
+    """Whether a function never returns, as opposed to giving up once its frame has been overwritten.
+
+    An innermost frame needs CFI too, since a loop without a way out says little about its frame.
+    """
+    found = module.file_at(site.address) if module.native.planning != Planning.NEVER else None
+    if found is None or (site.is_activation and not sites.follows_cfi(site.number)):
+        return False
+    file, address = found
+    point = file.code_point(address, site.is_activation)
+    if not code.never_returns(point):
+        return False
+    if (start := _function_start(point, address)) is None:
+        return True
+    row = sites.fetch_row(file.native, compiled(point.arch), start, is_activation=True)
+    is_cold_part = bool(row.shared) and not row.may_be_entry  # of a function that lies elsewhere
+    return not is_cold_part and code.never_returns(file.code_point(start, is_activation=True))
 
 
 def _point(site: Site, module: CodeModule) -> CodePoint | None:

@@ -157,6 +157,8 @@ class Walker:
                 self._plan_fallback(site, cpu)
             case Request.SEEK_FRAME:
                 self._seek_frame(site, cpu)
+            case Request.SEEK_CALLER:
+                self._seek_caller(self.sites.site(self.walk.native.caller_site), cpu)
             case Request.SWITCH_STACK:
                 self._switch_stack(site, cpu)
             case Request.STEP_BY_STACK:
@@ -286,6 +288,12 @@ class Walker:
 
         file, address = self._file_at(site)
         seek_frame(self.walk, file.code_point(address, site.is_activation), cpu)
+
+    def _seek_caller(self, beyond: Site, cpu: CompiledArch) -> None:
+        from pydwfl.unwind.steps.lost_frame import seek_caller_of_leaf
+
+        if found := self.sites.modules[beyond.module].file_at(beyond.address):
+            seek_caller_of_leaf(self.walk, found[0].code_point(found[1], is_activation=False), cpu)
 
     def _switch_stack(self, site: Site, cpu: CompiledArch) -> None:
         from pydwfl.unwind.steps.go import frame_rule

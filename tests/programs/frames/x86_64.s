@@ -62,6 +62,13 @@ opaque_lost:
     jmp *%rax
     .size opaque, . - opaque
 
+    .type pushes_from_memory, @function
+pushes_from_memory:
+    push (%rdi)
+    pop %rax
+    ret
+    .size pushes_from_memory, . - pushes_from_memory
+
 # Like `middle`, but it keeps a frame pointer, and calls through a register.
 function dispatcher
     push %rbp
@@ -75,6 +82,12 @@ dispatcher_back:
     .cfi_def_cfa rsp, 8
     ret
 end dispatcher
+
+function calls_dispatcher
+    call dispatcher
+calls_dispatcher_back:
+    ret
+end calls_dispatcher
 
 # An interpreter's one row says 48 bytes, even in its subroutine, which has no frame.
 function interpreter
@@ -115,6 +128,32 @@ function serves_for_ever
 serves_back:
     jmp 1b
 end serves_for_ever
+
+# It can return, but not once it has found its frame overwritten.
+function checks_its_frame
+    push %rbp
+    .cfi_adjust_cfa_offset 8
+    jne 1f
+    jc cold_part
+    pop %rbp
+    ret
+1:  call leaf
+checks_its_frame_back:
+    hlt
+end checks_its_frame
+function cold_part
+    .cfi_def_cfa_offset 16
+    call leaf
+cold_part_back:
+    hlt
+end cold_part
+
+function only_exits
+    push %rbp
+    .cfi_adjust_cfa_offset 8
+    call leaf
+    hlt
+end only_exits
 
 function works_and_exits
     push %rbp

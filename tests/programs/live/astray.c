@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 #ifndef HOW
 #define HOW "null"
@@ -14,6 +15,7 @@ static long data[4] = {1};
 
 APART void crash(void) { *nowhere = 1; }
 APART void on_fault(int number) { crash(); sink++; }
+APART void park(int number) { write(1, "ready\n", 6); pause(); }
 APART void mid(void) { hook(); sink++; }
 APART void top(void) { mid(); sink++; }
 
@@ -39,6 +41,8 @@ int main(int count, char **words)
                                     : NULL);
     if (strstr(how, "handled"))
         signal(SIGSEGV, on_fault);
+    if (strstr(how, "parked"))
+        signal(SIGSEGV, park);
 #ifdef __GLIBC__
     if (strstr(how, "fiber")) {
         static ucontext_t fiber, home;

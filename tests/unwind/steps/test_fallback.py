@@ -11,7 +11,7 @@ from support import run
 from support.cores import core_of, crashed_stack, stack_at_fault
 from support.frames import SP, Library, unwind
 from support.machines import MACHINES
-from support.targets import build, functions
+from support.targets import build, functions, started
 
 CALLERS = ["mid", "top", "main"]
 JIT = 0x66_0000_0000
@@ -52,6 +52,14 @@ def test_wild_call_as_gdb_shows_it(tmp_path, how):
     assert stack.pcs[: len(pcs)] == pcs
 
 
+def test_wild_call_in_a_process(tmp_path):
+    program = build("astray", tmp_path / "astray")
+    with started(program, "wild, parked") as child, pydwfl.attach(child.pid) as process:
+        stack = process.stacks()[child.pid]
+    wild = stack.pcs.index(0x2EAD0000)
+    assert (functions(stack)[wild + 1 : wild + 4], stack.end) == (CALLERS, "complete")
+
+
 def test_wild_pc_needs_a_call_that_can_lead_there(x86):
     def from_nowhere(*words):
         return unwind(x86.space(), Registers("x86_64", pc=0xBAD, sp=SP, rbp=SP + 8), x86.stack(*words))
@@ -73,6 +81,12 @@ def test_subroutine_under_an_interpreters_one_row(x86, garbage):
     stack = x86.stack(x86.interpreter_back, *[garbage] * 5, x86.outermost_back)
     chain = [x86.subroutine, x86.interpreter_back, x86.outermost_back]
     assert unwind(x86.space(), Registers("x86_64", pc=x86.subroutine, sp=SP), stack) == (chain, "complete")
+
+
+def test_instructions_that_push_from_memory(x86):
+    registers = Registers("x86_64", pc=x86.pushes_from_memory, sp=SP)
+    chain = [x86.pushes_from_memory, x86.outermost_back]
+    assert unwind(x86.space(), registers, x86.stack(x86.outermost_back)) == (chain, "complete")
 
 
 def test_cfa_below_sp_is_found_by_the_copy_that_the_prologue_left(x86):
@@ -112,6 +126,13 @@ def test_frame_pointers_lead_out_of_generated_code(x86):
     assert [frame.via for frame in stack.frames] == ["registers", "frame-pointer", "frame-pointer", "cfi"]
 
 
+@pytest.mark.parametrize("machine", ["x86_64", "i386", "aarch64"])
+def test_copied_code_in_a_core(tmp_path, machine):
+    flags = "-fno-omit-frame-pointer", "-fno-pie", "-no-pie"
+    stack = crashed_stack(build("generated", tmp_path / "generated", *flags, machine=machine), "", machine)
+    assert (functions(stack)[:6], stack.end) == (["crash", None, None, None, "enter", "main"], "complete")
+
+
 def test_frame_pointers_on_aarch64(tmp_path):
     arm = Library("aarch64", tmp_path)
     registers = Registers("aarch64", pc=JIT, sp=SP, x29=SP)
@@ -147,6 +168,19 @@ def test_chain_that_runs_off_the_copy(x86):
 def test_generated_code_without_a_frame_does_not_pass_over_its_caller(x86):
     words = x86.dispatcher_back, SP + 24, x86.dispatcher_back, 0, x86.outermost_back
     assert from_generated(x86, *words, rbp=SP + 8) == ([JIT], "no-unwind-info")
+
+
+def test_caller_of_a_generated_leaf_is_proved_by_the_call_of_that_caller(x86):
+    back, lost = x86.dispatcher_back, ([JIT], "no-unwind-info")
+
+    def from_leaf(*below_record, call=x86.calls_dispatcher_back):
+        return from_generated(x86, *below_record, 0, call, x86.outermost_back, rbp=SP + 8 * len(below_record))
+
+    chain = [JIT, back, x86.calls_dispatcher_back, x86.outermost_back]
+    assert from_leaf(back) == from_leaf(7, 7, back, 7) == (chain, "complete")
+    for words in [0], [x86.middle_back], [x86.dispatcher], [back, back], [JIT + 99, back]:
+        assert from_leaf(*words) == lost
+    assert from_leaf(back, call=x86.hashes_back) == lost
 
 
 def test_file_code_is_left_by_its_frame_pointer_only_through_generated_code(x86):

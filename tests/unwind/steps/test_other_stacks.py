@@ -85,12 +85,17 @@ def from_leaf(x86, *words):
 
 def test_planted_return_address_is_a_root_but_a_function_pointer_is_not(x86):
     assert from_leaf(x86, x86.fiber_end) == ([x86.leaf, x86.fiber_end], "complete")
-    for function in x86.by_rbx, x86.works_and_exits:
+    for function in x86.by_rbx, x86.works_and_exits, x86.only_exits:
         assert from_leaf(x86, function, 0, 0)[1] != "complete"
 
 
 def test_zero_is_a_root_under_a_function_that_never_returns(x86):
     assert from_leaf(x86, x86.serves_back, 0, 0) == ([x86.leaf, x86.serves_back], "complete")
+
+
+def test_zero_is_damage_under_a_function_that_is_only_giving_up(x86):
+    for back in x86.checks_its_frame_back, x86.cold_part_back:
+        assert from_leaf(x86, back, 0, 0) == ([x86.leaf, back], "bad-frame")
 
 
 @pytest.mark.parametrize("flags", ["-O2", "-O0 -g0 -fno-asynchronous-unwind-tables -fno-unwind-tables"])

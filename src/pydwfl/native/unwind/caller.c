@@ -4,6 +4,8 @@
 #include "unwind/internal/step.h"
 #include "unwind/internal/trial.h"
 
+enum { LARGEST_LEAF_AND_CALLER = 4096 }; /* in bytes of stack */
+
 /* Whether the call before a site may lead to code that is not in its file. Gives a request until that is known. */
 static int check_callee(pd_walk *walk, uint32_t site, pd_answer *is_computed)
 {
@@ -31,6 +33,32 @@ static int check_chain_exit(pd_walk *walk, bool *is_sound)
         *is_sound = is_computed != PD_YES;
     }
     return request;
+}
+
+/* Generated code that has set no frame pointer still has its caller's, whose return address the step has found. The
+ * true one is then the first pointer to code above SP. Asks about that, if both are in one file. */
+static int seek_caller_of_leaf(pd_walk *walk)
+{
+    const pd_cpu *cpu = walk->process.cpu;
+    if (!walk->is_falling_back || walk->was_sought || !walk->module || !walk->module->is_generated ||
+        walk->mapping->module->is_generated || walk->sites->sites[walk->site].kind != PD_ACTIVATION ||
+        cpu->lr != PD_NO_SLOT)
+        return GO_ON;
+    uint64_t word, sp = walk->registers.values[cpu->sp], size = walk->registers.values[cpu->frame_pointer] - sp;
+    const pd_mapping *mapping = NULL;
+    for (uint64_t at = sp; !mapping && size <= LARGEST_LEAF_AND_CALLER && at - sp < size; at += cpu->word_size)
+        if (pd_walk_read(walk, walk->leaf_return_at = at, &word))
+            mapping = pd_space_find(walk->process.space, word);
+    walk->was_sought = mapping == walk->mapping;
+    return walk->was_sought ? PD_SEEK_CALLER : GO_ON;
+}
+
+void pd_walk_assume_leaf(pd_walk *walk)
+{
+    const pd_cpu *cpu = walk->process.cpu;
+    pd_walk_read(walk, walk->leaf_return_at, &walk->caller.pc);
+    walk->caller.values[cpu->sp] = walk->leaf_return_at + cpu->word_size;
+    walk->caller.values[cpu->frame_pointer] = walk->registers.values[cpu->frame_pointer];
 }
 
 /* Checks a return address that may be garbage. Leaves the phase as it is if it passes. */
@@ -89,7 +117,8 @@ int walk_enter_caller(pd_walk *walk)
         walk->caller_site = site;
         return walk_is_on_stack(walk, &walk->caller) ? PD_READ_STACK_CODE : walk_fail(walk, PD_UNMAPPED);
     } else if (rule->is_checked || walk->trial.is_open || walk->caller.values[sp] < walk->registers.values[sp]) {
-        if ((request = check_return_address(walk, site)) != GO_ON || walk->phase != ENTER_CALLER)
+        if ((request = check_return_address(walk, site)) != GO_ON || walk->phase != ENTER_CALLER ||
+            (request = seek_caller_of_leaf(walk)) != GO_ON)
             return request;
     }
     walk->trial.is_open &= !ends_trial;

@@ -14,6 +14,7 @@ typedef enum {
     PD_STEP_BY_LIBDW,   /* take libdw's step from `site`, and pass it to pd_walk_offer_step */
     PD_STEP_BY_STACK,   /* pass the rule for this `attempt` to pd_walk_try_rule */
     PD_SEEK_FRAME,      /* pass the CFA of `site` to pd_walk_assume_cfa, if it can be found */
+    PD_SEEK_CALLER,     /* call pd_walk_assume_leaf if `leaf_return_at` returns into the callee of `caller_site` */
     PD_READ_STACK_CODE, /* pass the rule for the code at `stack_code` to pd_walk_pass_trampoline */
     PD_READ_OUTCOME,    /* settle `outcome` and `size` of `site` */
     PD_SWITCH_STACK,    /* pass the caller of `site` to pd_walk_switch_stack */
@@ -95,6 +96,7 @@ typedef struct {
     uint64_t unreadable; /* an address that this step could not read, or 0 */
     uint64_t assumed_at, assumed_word; /* a word below SP, which the copy lacks but pd_walk_assume_cfa implies */
     pd_trial trial;
+    uint64_t leaf_return_at; /* for PD_SEEK_CALLER */
     uint64_t pc_mask;
     uint64_t stack_code; /* a PC that lies on the stack, where older kernels write signal trampolines */
 
@@ -146,6 +148,9 @@ void pd_walk_pass_trampoline(pd_walk *walk, const pd_shared_rule *shared);
  * points to. 0 if there is none. */
 uint64_t pd_walk_seek_frame(pd_walk *walk, uint64_t after, uint64_t *return_address);
 void pd_walk_assume_cfa(pd_walk *walk, uint64_t cfa);
+
+/* Changes a step by the frame pointer into one that returns by the word at `leaf_return_at`. */
+void pd_walk_assume_leaf(pd_walk *walk);
 
 /* Reads a word of the walk's memory. False if it is not to be had. */
 bool pd_walk_read(const pd_walk *walk, uint64_t address, uint64_t *word);

@@ -32,6 +32,7 @@ class Request:
     STEP_BY_LIBDW: Final = lib.PD_STEP_BY_LIBDW
     STEP_BY_STACK: Final = lib.PD_STEP_BY_STACK
     SEEK_FRAME: Final = lib.PD_SEEK_FRAME
+    SEEK_CALLER: Final = lib.PD_SEEK_CALLER
     READ_STACK_CODE: Final = lib.PD_READ_STACK_CODE
     SWITCH_STACK: Final = lib.PD_SWITCH_STACK
     READ_OUTCOME: Final = lib.PD_READ_OUTCOME
@@ -139,3 +140,6 @@ class Walk:
 
     def assume_cfa(self, cfa: int) -> None:
         lib.pd_walk_assume_cfa(self.native, cfa % (1 << 64))
+
+    def assume_leaf(self) -> None:
+        lib.pd_walk_assume_leaf(self.native)

@@ -27,3 +27,25 @@ def seek_frame(walk: Walk, point: CodePoint, cpu: CompiledArch) -> None:
     ]
     if len(found) == 1:
         walk.assume_cfa(found[0])
+
+
+def seek_caller_of_leaf(walk: Walk, beyond: CodePoint, cpu: CompiledArch) -> None:
+    """For generated code whose frame pointer is still its caller's, and so leads to the return at `beyond`.
+
+    The word that C proposes must be the only return address into the function that is called there, and
+    follow a call through a pointer. If that function could have jumped to the generated code, the word might
+    be left from an earlier call, so it must be right at SP.
+    """
+    arch, registers, proposed = cpu.arch, cpu.unpack(walk.native.registers), walk.native.leaf_return_at
+    assert arch.frame_pointer is not None  # the step was by it
+    if proposed != registers[arch.sp] and code.call_is_computed(beyond):
+        return
+    bias = walk.native.caller.pc - beyond.pc
+    words = map(walk.read_word, range(proposed, registers[arch.frame_pointer], arch.word_size))
+    caller, *others = (beyond._replace(pc=((word or 0) - bias) % (1 << 64)) for word in words)
+
+    def is_in_callee(point: CodePoint) -> bool:
+        return code.follows_call(point) and code.is_called_before(point, beyond.pc)
+
+    if is_in_callee(caller) and code.call_is_computed(caller) and not any(map(is_in_callee, others)):
+        walk.assume_leaf()
