@@ -140,9 +140,9 @@ def frames_at(location: Location, pc: int, is_activation: bool, via: Via) -> lis
     """The inlined frames at `location`, then the physical one."""
     module, build_id, _, address, function, symbol, offset, kernel, file, line, inlined, start = location
     new, frames = tuple.__new__, []  # a third of the constructor's cost
-    for name, its_symbol, its_file, its_line in inlined:
-        row = pc, is_activation, module, build_id, address, name, its_symbol, None, its_file, its_line
-        frames.append(new(Frame, (*row, True, kernel, via)))
+    for name, label, path, row in inlined:
+        call = pc, is_activation, module, build_id, address, name, label, None, path, row, True, kernel, via
+        frames.append(new(Frame, call))
     own = (
         pc,
         is_activation,

@@ -182,8 +182,31 @@ def test_discarded_code_lends_nothing_to_the_code_at_its_addresses(tmp_path, dwa
     options = "-O1", dwarf, "-ffunction-sections", "-Wl,--gc-sections", "-fPIE", "-pie"
     run("gcc", *options, "-xc", "-", "-o", tmp_path / "main", input=source)
     locations = locate(open_binary(tmp_path / "main"), instruction_addresses(tmp_path / "main"), lines=True)
-    assert "main" in {location.function for location in locations}
-    assert {(location.line, location.inlined) for location in locations} <= {(None, ()), (2, ())}
+    found = {(location.function == "main", location.line, location.inlined) for location in locations}
+    assert found == {(False, None, ()), (True, 2, ())}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "gcc -gdwarf-2",
+        "gcc -gdwarf-3",
+        "gcc -gdwarf-5 -gno-as-loc-support",
+        "clang -gdwarf-5 -gdwarf64",
+        "s390x-linux-gnu-gcc -gdwarf-5",  # big-endian
+        "aarch64-linux-gnu-gcc -gdwarf-4",  # addresses advance in instructions
+        "riscv64-linux-gnu-gcc -gdwarf-5",  # and here by fixed fields, which the linker adjusts
+    ],
+)
+def test_each_form_of_line_table(tmp_path, command):
+    run(*command.split(), "-O2", "-w", SOURCES.parent / "stepped.c", "-o", tmp_path / "stepped")
+    binary, text = open_binary(tmp_path / "stepped"), Elf.open(str(tmp_path / "stepped")).section(".text")
+    addresses = range(text.address, text.address + text.size)
+    found = [f"{at.file}:{at.line or 0}" for at in locate(binary, addresses, lines=True, inline=False)]
+    shown = run("llvm-addr2line", "--no-inlines", "-e", tmp_path / "stepped", *map(hex, addresses))
+    expected = [row.split()[0] if "/" in row else "None:0" for row in shown.splitlines()]
+    assert found == expected
+    assert len(set(found)) > 20
 
 
 def test_another_cpu(build):

@@ -21,6 +21,9 @@ def open_dwarf(binary: Binary, recorded_path: str, lines: bool = True) -> Dwarf 
         reopened = (_reopen(holder.elf, path) for path in _paths_on_disk(holder.elf, recorded_path))
         dwarf = next(filter(None, reopened), dwarf)
     dwarf.set_dwz(files[1].module.dwarf() if files[1:] else None)
+    if lines:
+        names = [section.name for section in holder.elf.sections]
+        dwarf.find_line_sections(names, is_big_endian=holder.elf.byte_order == "big")
     dwarf.owners = files
     return dwarf
 

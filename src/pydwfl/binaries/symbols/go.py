@@ -19,7 +19,7 @@ class GoSourceIndex:
         self._positions = Numbering[SourcePosition]()
 
     def keys(self, addresses: Sequence[int], is_code: bytes) -> list[SourceKey]:
-        return [(number, 0, 0, 0) for number in self._positions.numbers(map(self._position, addresses))]
+        return [(number, 0, 0) for number in self._positions.numbers(map(self._position, addresses))]
 
     def source(self, key: SourceKey) -> SourcePosition:
         return self._positions.in_order[key[0]]

@@ -1,18 +1,18 @@
 """What DWARF says about an address: the calls inlined there, and the line."""
 
+import posixpath
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from pydwfl.binaries.symbols.demangle import demangle, is_mangled
 from pydwfl.model import InlinedCall
-from pydwfl.native.symbols.dwarf import Dwarf, DwarfIndex, Entry, SourceKey, string_at
+from pydwfl.native.symbols.dwarf import Dwarf, DwarfIndex, Entry, SourceKey, path_parts
 from pydwfl.tables import Memo
 
 if TYPE_CHECKING:
     from pydwfl.native._core import pd_declaration
 
 _MOST_SCOPES = 32  # stops a cycle
-_UNKNOWN_FILE = "???"  # libdw's name for file 0 before DWARF 5
 _new = tuple.__new__  # a third of the cost of a named tuple's constructor
 
 SourcePosition: TypeAlias = tuple[str | None, int | None, tuple[InlinedCall, ...]]
@@ -44,8 +44,8 @@ class SourceIndex:
         return self._index.find(addresses, is_code)
 
     def source(self, key: SourceKey) -> SourcePosition:
-        call_id, directory, path, line = key
-        file = self._paths[directory, path]
+        call_id, path, line = key
+        file = self._paths[path]
         if not call_id:
             return file, line or None, ()
         function, symbol, callers, host_file, host_line = self._calls.get(call_id) or self._read_call(call_id)
@@ -63,7 +63,7 @@ class SourceIndex:
         callers: tuple[InlinedCall, ...] = ()
         if self._lines:
             site = found.site
-            file, line = self._paths[site.directory, site.file], site.line or None
+            file, line = self._paths[site.file], site.line or None
         if caller_id := found.caller:
             caller = self._calls.get(caller_id) or self._read_call(caller_id)
             callers = (_new(InlinedCall, (caller[0], caller[1], file, line)), *caller[2])
@@ -94,11 +94,12 @@ class SourceIndex:
         return "::".join(reversed(parts))
 
 
-def _read_path(pointers: tuple[int, int]) -> str | None:
-    directory, file = map(string_at, pointers)
-    if file is None or file == _UNKNOWN_FILE:
+def _read_path(file: int) -> str | None:
+    compilation, directory, name = path_parts(file) if file else (None, None, None)
+    if name is None:
         return None
-    # libdw has put the compilation's directory before the files that lie in it, but not before the others.
-    if directory is None or file.startswith(("/", f"{directory}/")):
-        return file
-    return f"{directory.rstrip('/')}/{file}"
+    path = posixpath.join(directory or "", name)
+    # DWARF 5 lists the compilation's directory, which may be relative, among the others.
+    return (
+        path if not compilation or path.startswith(f"{compilation}/") else posixpath.join(compilation, path)
+    )

@@ -1,12 +1,10 @@
-/* libdw's units, debugging information entries and line tables. */
+/* libdw's units and debugging information entries. */
 #pragma once
 #include "elfutils/libdw_cfi.h"
 
 typedef uint16_t Dwarf_Half;
 typedef struct Dwarf_Abbrev Dwarf_Abbrev;
 typedef struct Dwarf_CU Dwarf_CU;
-typedef struct Dwarf_Files_s Dwarf_Files;
-typedef struct Dwarf_Line_s Dwarf_Line;
 
 typedef enum { DWARF_C_READ = 0 } Dwarf_Cmd;
 
@@ -48,9 +46,3 @@ Dwarf_Attribute *dwarf_attr(Dwarf_Die *die, unsigned int name, Dwarf_Attribute *
 const char *dwarf_formstring(Dwarf_Attribute *attribute);
 int dwarf_formudata(Dwarf_Attribute *attribute, Dwarf_Word *value);
 Dwarf_Die *dwarf_formref_die(Dwarf_Attribute *attribute, Dwarf_Die *die);
-
-int dwarf_getsrcfiles(Dwarf_Die *root, Dwarf_Files **files, size_t *count);
-const char *dwarf_filesrc(Dwarf_Files *files, size_t index, Dwarf_Word *mtime, Dwarf_Word *length);
-Dwarf_Line *dwarf_getsrc_die(Dwarf_Die *root, Dwarf_Addr address);
-const char *dwarf_linesrc(Dwarf_Line *line, Dwarf_Word *mtime, Dwarf_Word *length);
-int dwarf_lineno(Dwarf_Line *line, int *number);

@@ -14,17 +14,18 @@ if TYPE_CHECKING:
 
 Entry: TypeAlias = "_core.Dwarf_Die"
 """A debugging information entry. Its `addr` identifies it, and is null for no entry."""
-SourceKey: TypeAlias = tuple[int, int, int, int]
-"""The id of an inlined call, then the `directory`, `file` and `line` of a `pd_source_line`."""
+SourceKey: TypeAlias = tuple[int, int, int]
+"""The id of an inlined call, then the `file` and `line` of a `pd_source_line`."""
 
 
 def _text(pointer: "_core.Pointer[bytes]") -> str | None:
     return (decode_text(ffi.string(pointer)) or None) if pointer else None
 
 
-def string_at(address: int) -> str | None:
-    """The text of the `directory` or `file` of a `pd_source_line`."""
-    return _text(ffi.cast("char *", address))
+def path_parts(file: int) -> tuple[str | None, str | None, str | None]:
+    """For the `file` of a `pd_source_line`: the compilation's directory, its own directory and its name."""
+    parts = ffi.cast("pd_source_file *", file)
+    return _text(parts.compilation), _text(parts.directory), _text(parts.name)
 
 
 class Coverage:
@@ -41,6 +42,7 @@ class Dwarf:
     def __init__(self, native: "_core.Dwarf", folder: str | None = None) -> None:
         self.native = native
         self.folder = ffi.NULL if folder is None else ffi.new("char[]", os.fsencode(folder))
+        self.line_sections = ffi.new("pd_line_sections *")
         self.owners: Sequence[object] = ()
         """The objects that own the memory which libdw reads, held to keep it valid."""
 
@@ -62,6 +64,17 @@ class Dwarf:
         """Gives libdw the dwz file. Given None, libdw does not look for one either."""
         lib.pd_dwarf_set_dwz(self.native, dwz or ffi.NULL)
 
+    def find_line_sections(self, names: Sequence[str], *, is_big_endian: bool) -> None:
+        """`names` are those of all the file's sections. libdw has expanded any that were compressed."""
+        found, elf = self.line_sections, lib.dwarf_getelf(self.native)
+        found.is_big_endian = is_big_endian
+        wanted = {"debug_line": found.line, "debug_line_str": found.line_str, "debug_str": found.str}
+        for number, name in enumerate(names):
+            if (section := wanted.get(name.lstrip(".z"))) and not section.size:
+                data = lib.elf_getdata(lib.elf_getscn(elf, number), ffi.NULL)
+                if data and data.d_buf:
+                    section.bytes, section.size = ffi.cast("uint8_t *", data.d_buf), data.d_size
+
     def source_name(self, address: int) -> str | None:
         """The name of the function, outside any namespace, that holds an address."""
         name = lib.pd_source_name(self.native, address)
@@ -75,8 +88,8 @@ class DwarfIndex:
         self._dwarf = dwarf
         self._inline = inline
         self._lines = lines
-        index = enough_memory(without_gil(lib.pd_source_create)(dwarf.native, dwarf.folder))
-        self._index = ffi.gc(index, lib.pd_source_destroy)
+        index = without_gil(lib.pd_source_create)(dwarf.native, dwarf.folder, dwarf.line_sections[0])
+        self._index = ffi.gc(enough_memory(index), lib.pd_source_destroy)
         self._scopes = ffi.gc(enough_memory(lib.pd_scopes_create()), lib.pd_scopes_destroy)
 
     def find(self, addresses: Sequence[int], is_code: bytes) -> list[SourceKey]:
@@ -89,8 +102,8 @@ class DwarfIndex:
         without_gil(lib.pd_source_find)(
             self._index, packed, flags, count, call_ids if self._inline else ffi.NULL, rows
         )
-        words = iter(ffi.unpack(ffi.cast("uintptr_t *", rows), 3 * count)) if self._lines else repeat(0)
-        return list(zip(ffi.unpack(call_ids, count), words, words, words, strict=False))
+        words = iter(ffi.unpack(ffi.cast("uintptr_t *", rows), 2 * count)) if self._lines else repeat(0)
+        return list(zip(ffi.unpack(call_ids, count), words, words, strict=False))
 
     def host(self, address: int) -> Entry:
         """The function at an address, if `find` has anything to say of it."""

@@ -5,20 +5,17 @@
 #include "symbols/dwarf_files.h"
 #include "symbols/internal/dwarf_info.h"
 #include "common/internal/list.h"
-#include "symbols/internal/spans.h"
-
-/* Linkers give discarded code the address 0 or 1. */
-enum { LOWEST_REAL_ADDRESS = 2 };
+#include "symbols/internal/lines.h"
 
 typedef enum { UNREAD, OUTER_FUNCTIONS, ALL_FUNCTIONS } Progress;
 
 typedef struct {
     Dwarf_Die root;
     Dwarf_Die full_root; /* differs for split DWARF, where `root` has only the lines */
-    const char *directory;
     Progress progress;
     Spans functions;
-    uint64_t discarded_end; /* of the longest function that the linker dropped and left at address 0 */
+    bool has_read_lines;
+    Lines lines;
 } Unit;
 
 typedef struct {
@@ -34,6 +31,7 @@ typedef struct {
 
 struct pd_source_index {
     const char *folder;
+    pd_line_sections sections;
     Spans unit_spans;
     LIST(Unit) units;
     LIST(Function) functions;
@@ -86,15 +84,12 @@ static bool has_code(Dwarf_Die *die)
     return dwarf_hasattr(die, DW_AT_low_pc) || dwarf_hasattr(die, DW_AT_ranges);
 }
 
-static void add_ranges(Spans *spans, Unit *unit, Dwarf_Die *die, uint32_t value)
+static void add_ranges(Spans *spans, Dwarf_Die *die, uint32_t value)
 {
     Dwarf_Addr base, start, end;
-    for (ptrdiff_t next = 0; (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;) {
+    for (ptrdiff_t next = 0; (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;)
         if (start >= LOWEST_REAL_ADDRESS && start < end)
             spans_add(spans, start, end, value);
-        else if (start < LOWEST_REAL_ADDRESS && end > unit->discarded_end)
-            unit->discarded_end = end;
-    }
 }
 
 static bool visit_for_outer_functions(Walk *walk, Dwarf_Die *die, uint32_t *call __attribute__((unused)))
@@ -102,7 +97,7 @@ static bool visit_for_outer_functions(Walk *walk, Dwarf_Die *die, uint32_t *call
     pd_source_index *index = walk->index;
     int tag = dwarf_tag(die);
     if (tag == DW_TAG_subprogram && has_code(die) && APPEND(index->functions, (Function){.die = *die}))
-        add_ranges(walk->found, &index->units.items[walk->unit], die, index->functions.count - 1);
+        add_ranges(walk->found, die, index->functions.count - 1);
     return tag == DW_TAG_namespace || tag == DW_TAG_module;
 }
 
@@ -120,7 +115,7 @@ static bool visit_for_calls(Walk *walk, Dwarf_Die *die, uint32_t *call)
     if (!APPEND(walk->index->calls, (Call){*die, *call, walk->unit}))
         return false;
     *call = walk->index->calls.count;
-    add_ranges(walk->found, &walk->index->units.items[walk->unit], die, *call);
+    add_ranges(walk->found, die, *call);
     return true;
 }
 
@@ -151,30 +146,30 @@ static uint32_t call_at(pd_source_index *index, uint32_t unit_number, Function *
     return innermost ? innermost->value : 0;
 }
 
-/* libdw sorts all of a unit's rows together, so those of discarded code cannot be told from the real ones. */
-static pd_source_line line_at(Unit *unit, uint64_t address)
+static const Lines *lines_of(pd_source_index *index, uint32_t unit_number)
 {
-    Dwarf_Line *row = address > unit->discarded_end ? dwarf_getsrc_die(&unit->root, address) : NULL;
-    int line;
-    if (!row || dwarf_lineno(row, &line) != 0)
-        return (pd_source_line){0};
-    const char *file = dwarf_linesrc(row, NULL, NULL);
-    return (pd_source_line){(uintptr_t)unit->directory, (uintptr_t)file, (unsigned)line};
+    Unit *unit = &index->units.items[unit_number];
+    Dwarf_Attribute attribute;
+    Dwarf_Word offset;
+    if (!unit->has_read_lines && dwarf_formudata(dwarf_attr(&unit->root, DW_AT_stmt_list, &attribute), &offset) == 0)
+        lines_read(&unit->lines, &index->sections, offset, text_attribute(&unit->root, DW_AT_comp_dir));
+    unit->has_read_lines = true;
+    return &unit->lines;
 }
 
 /* From the units' own ranges, since Clang writes no .debug_aranges. */
-pd_source_index *pd_source_create(Dwarf *dwarf, const char *folder)
+pd_source_index *pd_source_create(Dwarf *dwarf, const char *folder, pd_line_sections sections)
 {
     pd_source_index *index = calloc(1, sizeof *index);
     if (!index)
         return NULL;
     index->folder = folder;
+    index->sections = sections;
     for (Dwarf_CU *unit = NULL; dwarf_get_units(dwarf, unit, &unit, NULL, NULL, NULL, NULL) == 0;) {
         Dwarf_Die root;
-        uint32_t number = index->units.count;
         if (dwarf_cu_info(unit, NULL, NULL, &root, NULL, NULL, NULL, NULL) == 0 && has_code(&root) &&
-            APPEND(index->units, (Unit){.root = root, .directory = text_attribute(&root, DW_AT_comp_dir)}))
-            add_ranges(&index->unit_spans, &index->units.items[number], &root, number);
+            APPEND(index->units, (Unit){.root = root}))
+            add_ranges(&index->unit_spans, &root, index->units.count - 1);
     }
     spans_sort(&index->unit_spans);
     spans_link(&index->unit_spans);
@@ -183,8 +178,10 @@ pd_source_index *pd_source_create(Dwarf *dwarf, const char *folder)
 
 void pd_source_destroy(pd_source_index *index)
 {
-    for (uint32_t i = 0; i < index->units.count; i++)
+    for (uint32_t i = 0; i < index->units.count; i++) {
         spans_free(&index->units.items[i].functions);
+        lines_free(&index->units.items[i].lines);
+    }
     for (uint32_t i = 0; i < index->functions.count; i++)
         spans_free(&index->functions.items[i].calls);
     spans_free(&index->unit_spans);
@@ -207,7 +204,7 @@ void pd_source_find(pd_source_index *index, const uint64_t *addresses, const uin
         if (calls && function)
             calls[i] = call_at(index, unit->value, function, addresses[i]);
         if (lines)
-            lines[i] = line_at(&index->units.items[unit->value], addresses[i]);
+            lines[i] = lines_at(lines_of(index, unit->value), addresses[i]);
     }
 }
 
@@ -233,14 +230,10 @@ pd_coverage pd_source_coverage(pd_source_index *index, uint64_t address)
     return unit->full_root.addr == unit->root.addr ? PD_SKELETON_UNIT : PD_WHOLE_UNIT;
 }
 
-static pd_source_line site_of(Unit *unit, Dwarf_Die *call)
+static pd_source_line site_of(const Lines *lines, Dwarf_Die *call)
 {
-    Dwarf_Files *files;
-    const char *file = NULL;
-    if (dwarf_hasattr(call, DW_AT_call_file) && dwarf_getsrcfiles(&unit->root, &files, NULL) == 0)
-        file = dwarf_filesrc(files, number_attribute(call, DW_AT_call_file), NULL, NULL);
-    Dwarf_Word line = number_attribute(call, DW_AT_call_line);
-    return (pd_source_line){(uintptr_t)unit->directory, (uintptr_t)file, line};
+    uint64_t file = dwarf_hasattr(call, DW_AT_call_file) ? number_attribute(call, DW_AT_call_file) : UINT64_MAX;
+    return lines_in_file(lines, file, number_attribute(call, DW_AT_call_line));
 }
 
 pd_inlined_call pd_source_call(pd_source_index *index, uint32_t id, bool with_site)
@@ -249,6 +242,6 @@ pd_inlined_call pd_source_call(pd_source_index *index, uint32_t id, bool with_si
     pd_inlined_call result = {.function = call->die, .caller = call->caller};
     follow_attribute(&result.function, DW_AT_abstract_origin);
     if (with_site)
-        result.site = site_of(&index->units.items[call->unit], &call->die);
+        result.site = site_of(lines_of(index, call->unit), &call->die);
     return result;
 }

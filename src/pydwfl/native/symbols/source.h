@@ -2,10 +2,14 @@
 #pragma once
 #include "elfutils/libdw_info.h"
 
-/* Zero is unknown. The strings are libdw's, as integers so that Python can take them in bulk. */
+/* The parts of a source file's path, each relative to those before it. Any may be NULL. */
 typedef struct {
-    uintptr_t directory; /* of the compilation */
-    uintptr_t file;
+    const char *compilation, *directory, *name;
+} pd_source_file;
+
+/* Zero is unknown. */
+typedef struct {
+    uintptr_t file; /* a pd_source_file *, as an integer so that Python can take many at once */
     uintptr_t line;
 } pd_source_line;
 
@@ -15,10 +19,21 @@ typedef struct {
     pd_source_line site;
 } pd_inlined_call;
 
+typedef struct {
+    uint8_t *bytes;
+    size_t size;
+} pd_section;
+
+/* .debug_line and the sections that hold its names. */
+typedef struct {
+    pd_section line, line_str, str;
+    bool is_big_endian;
+} pd_line_sections;
+
 typedef struct pd_source_index pd_source_index;
 
-/* NULL if there is no memory. Both are borrowed; `folder` is as for pd_dwarf_full_unit. */
-pd_source_index *pd_source_create(Dwarf *dwarf, const char *folder);
+/* NULL if there is no memory. All are borrowed; `folder` is as for pd_dwarf_full_unit. */
+pd_source_index *pd_source_create(Dwarf *dwarf, const char *folder, pd_line_sections sections);
 void pd_source_destroy(pd_source_index *index);
 
 /* For each address, the id of the innermost inlined call (0 for none) and the line.

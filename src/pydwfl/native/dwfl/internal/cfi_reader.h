@@ -1,8 +1,6 @@
 /* Reads the entries of .eh_frame or .debug_frame, never past the table's end. */
 #pragma once
-#include <string.h>
-
-#include "dwfl/cfi_guard.h"
+#include "dwfl/internal/reader.h"
 
 enum {
     LONGEST_AUGMENTATION = 15,
@@ -15,47 +13,9 @@ enum {
 };
 
 typedef struct {
-    uint8_t *at, *end;
-    const pd_cfi_format *format;
-} reader;
-
-typedef struct {
     uint8_t pointer_encoding;
     bool has_augmentation_data;
 } cie;
-
-static inline void skip(reader *in, uint64_t size)
-{
-    in->at = size < (size_t)(in->end - in->at) ? in->at + size : in->end;
-}
-
-static inline uint8_t read_byte(reader *in)
-{
-    return in->at < in->end ? *in->at++ : 0;
-}
-
-static inline uint64_t read_word(reader *in, unsigned size)
-{
-    uint64_t value = 0;
-    if ((size_t)(in->end - in->at) >= size)
-        memcpy(&value, in->at, size);
-    skip(in, size);
-    if (in->format->is_big_endian != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__))
-        value = __builtin_bswap64(value);
-    return in->format->is_big_endian ? value >> (64 - 8 * size) : value;
-}
-
-static inline uint64_t read_leb128(reader *in)
-{
-    uint64_t value = 0;
-    for (unsigned shift = 0; shift < 64; shift += 7) {
-        uint8_t byte = read_byte(in);
-        value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80)
-            break;
-    }
-    return value;
-}
 
 static inline void skip_pointer(reader *in, uint8_t encoding)
 {
@@ -73,9 +33,7 @@ static inline bool read_entry(reader *table, const uint8_t *start, reader *entry
     unsigned word_size = size == UINT32_MAX ? 8 : 4;
     if (word_size == 8)
         size = read_word(table, 8);
-    *entry = *table;
-    skip(table, size);
-    entry->end = table->at;
+    *entry = take(table, size);
 
     uint64_t id_offset = entry->at - start, id = word_size == 8 ? read_word(entry, 8) : read_word(entry, 4);
     if (table->format->is_eh_frame)

@@ -1,4 +1,4 @@
-/* The DWARF tags, attributes and unit types that we read. */
+/* The DWARF tags, attributes, forms and unit types that we read. */
 #pragma once
 #include "elfutils/libdw_info.h"
 
@@ -15,6 +15,7 @@ enum {
 
 enum {
     DW_AT_name = 0x03,
+    DW_AT_stmt_list = 0x10,
     DW_AT_low_pc = 0x11,
     DW_AT_language = 0x13,
     DW_AT_comp_dir = 0x1b,
@@ -29,8 +30,23 @@ enum {
     DW_AT_GNU_dwo_name = 0x2130,
 };
 
+enum {
+    DW_FORM_data2 = 0x05,
+    DW_FORM_data4 = 0x06,
+    DW_FORM_data8 = 0x07,
+    DW_FORM_string = 0x08,
+    DW_FORM_block = 0x09,
+    DW_FORM_data1 = 0x0b,
+    DW_FORM_strp = 0x0e,
+    DW_FORM_udata = 0x0f,
+    DW_FORM_ref_sup4 = 0x1c,
+    DW_FORM_data16 = 0x1e,
+    DW_FORM_line_strp = 0x1f,
+    DW_FORM_ref_sup8 = 0x24,
+    DW_FORM_GNU_ref_alt = 0x1f20,
+};
+
 enum { DW_LANG_C89 = 0x01, DW_LANG_C = 0x02, DW_LANG_C99 = 0x0c, DW_LANG_C11 = 0x1d, DW_LANG_C17 = 0x2c };
-enum { DW_FORM_ref_sup4 = 0x1c, DW_FORM_ref_sup8 = 0x24, DW_FORM_GNU_ref_alt = 0x1f20 };
 enum { DW_UT_skeleton = 0x04 };
 
 enum { MOST_REFERENCES = 16 }; /* from a definition to its declaration; stops a cycle */
