@@ -94,6 +94,23 @@ def test_a_kept_frame_has_its_address_and_no_registers(loaded, odd):
         kept[-1].reg(SP)
 
 
+def test_a_frame_has_no_registers_while_its_greenlet_waits(loaded, odd):
+    """libdw's frame points into the C stack, which then holds another greenlet."""
+    greenlet = pytest.importorskip("greenlet")
+    main, target, sps = greenlet.getcurrent(), odd.target(*CHAIN), []
+
+    def on_frame(frame):
+        main.switch(frame)
+        sps.append(frame.reg(SP))
+
+    walker = greenlet.greenlet(lambda: walk_of(loaded, target, on_frame=on_frame))
+    for _ in CHAIN:
+        with pytest.raises(pydwfl.Error, match="expired"):
+            walker.switch().reg(SP)
+    assert pcs_of(walker.switch()) == odd.pcs(*CHAIN)
+    assert sps == [target.sp, target.sp + 8, target.sp + 16]
+
+
 @pytest.mark.parametrize(
     ("misuse", "raised"),
     [

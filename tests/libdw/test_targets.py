@@ -137,6 +137,28 @@ def test_another_report_of_a_process_replaces_only_its_modules(dwfl, threads, od
         next(module for module in before if "vdso" in module.path).addrname(0)
 
 
+@pytest.mark.parametrize(("kilobytes", "has_room"), [(64, False), (128, False), (256, True)])
+def test_lines_on_a_small_stack(threads, kilobytes, has_room):
+    """In a new process, since a thread may be given the larger stack of one that has ended."""
+    script = f"""
+import threading, pydwfl, pydwfl.libdw
+def look_up():
+    module, space = pydwfl.libdw.Dwfl().report_elf({str(threads)!r}), pydwfl.AddressSpace()
+    [address] = [address for name, address, _ in module.getsymtab() if name == "crash"]
+    space.map(0, module.end, 0, module.path)
+    print(pydwfl.Unwinder(lines=True).symbolize(space, [address])[0][0].line)
+    try:
+        print(module.getsrc(address)[1])
+    except pydwfl.Error as error:
+        print(error)
+threading.stack_size({kilobytes} << 10)
+threading.Thread(target=look_up).start()
+"""
+    library, thin_layer = run(sys.executable, "-c", script).splitlines()
+    assert library == "57"
+    assert thin_layer == "57" if has_room else "threading.stack_size" in thin_layer
+
+
 def test_calls_out_of_place_are_refused(dwfl, core, threads):
     for call, complaint in [
         (lambda: dwfl.linux_proc_report(2**31 - 1), "No such process"),

@@ -53,7 +53,7 @@ class Dwfl:
         """`dwfl_end`. Closing twice is harmless."""
         gate = self._gate
         with gate.lock:
-            if gate.depth:
+            if gate.depth or gate.search.is_searching:
                 raise UsageError("a Dwfl cannot be closed from inside one of its own calls")
             gate.session.end()
             self._modules.clear()

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pydwfl.native._core import Dwfl_Module
     from pydwfl.native._core import Elf as NativeElf
 
+_STACK_FOR_LINES = 192 << 10  # libdw keeps 150 KB of rows and names there
+
 ElfKind: TypeAlias = tuple[int, int, ByteOrder]
 """ELF machine, address size and byte order."""
 
@@ -139,6 +141,8 @@ class Module(_Fields):
     def getsrc(self, address: int) -> tuple[str, int, int] | None:
         """`dwfl_module_getsrc`: the file, line and column of a run-time address. 0 means unknown."""
         address, handle = checked_word("the address", address), self._readable_handle()
+        if lib.pd_stack_room() < _STACK_FOR_LINES:
+            raise UsageError("libdw needs 192 KB of stack to read lines; raise threading.stack_size")
         self._files.open_dwarf()
         row, line, column = lib.dwfl_module_getsrc(handle, address), ffi.new("int *"), ffi.new("int *")
         file = text_of(lib.dwfl_lineinfo(row, ffi.NULL, line, column, ffi.NULL, ffi.NULL)) if row else None

@@ -1,7 +1,8 @@
 """libdw's own walk of a whole stack, and why it ended."""
 
-from _thread import get_ident
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydwfl.errors import WORD_MASK, UsageError, checked_integer
@@ -32,7 +33,7 @@ class Frame:
     """What `on_frame` is given. Its registers expire when that returns."""
 
     def __init__(self, walker: "ThreadWalker", pc: int) -> None:
-        self._walker, self._thread = walker, get_ident()
+        self._walker = walker
         self._pc, self._is_activation = pc, False
 
     def __repr__(self) -> str:
@@ -56,8 +57,12 @@ class Frame:
 
     @property
     def _is_current(self) -> bool:
-        # Another thread could not keep libdw from freeing the frame.
-        return self._walker.current is self and self._thread == get_ident()
+        """Whether this runs under its `on_frame`. libdw's frame lasts only for that thread or greenlet."""
+        frame, giver = self._walker.current
+        caller: FrameType | None = sys._getframe()
+        while caller and caller is not giver:
+            caller = caller.f_back
+        return frame is self and caller is not None
 
 
 class ThreadWalker:
@@ -67,7 +72,8 @@ class ThreadWalker:
 
     def __init__(self, dwfl: "Dwfl", modules: Modules, attached: Attached, kind: ElfKind) -> None:
         self._dwfl, self._modules, self._attached, self._kind = dwfl, modules, attached, kind
-        self.current: Frame | None = None
+        self.current: tuple[Frame | None, FrameType | None] = None, None
+        """What `on_frame` has now, and the Python frame that called it."""
         self._frames: list[WalkFrame] = []
         self._is_interrupted = True  # the first frame, or the one that a signal trampoline returns to
         self._reason: str | None = None
@@ -124,10 +130,10 @@ class ThreadWalker:
         frame = Frame(self, pc)
         frame._is_activation = self.is_activation(pc)
         try:
-            self.current = frame
+            self.current = frame, sys._getframe()
             should_stop = on_frame(frame)
         finally:
-            self.current = None
+            self.current = None, None
         frame._is_activation = self.is_activation(pc)
         return "stopped by on_frame" if should_stop else None
 

@@ -1,5 +1,7 @@
+#define _GNU_SOURCE /* pthread_getattr_np */
 #include "dwfl/session.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "common/internal/dwarf_ops.h"
@@ -180,6 +182,19 @@ int pd_dwfl_missing_register(Dwfl *dwfl, Dwfl_Frame *frame, Dwarf_Addr address)
     free(row);
     Dwarf_Word value;
     return number >= 0 && dwfl_frame_reg(frame, (unsigned)number, &value) != 0 ? number : -1;
+}
+
+size_t pd_stack_room(void)
+{
+    static __thread void *lowest; /* kept, since the main thread's is read from /proc */
+    static __thread size_t size;
+    pthread_attr_t attributes;
+    if (!size && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &lowest, &size);
+        pthread_attr_destroy(&attributes);
+    }
+    size_t room = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)lowest;
+    return room < size ? room : SIZE_MAX;
 }
 
 uint64_t pd_dwfl_frame_registers(Dwfl_Frame *frame, const uint16_t *numbers, unsigned count, uint64_t *values)

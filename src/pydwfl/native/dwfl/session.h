@@ -28,5 +28,8 @@ Dwarf_Addr pd_dwfl_return_slot(Dwfl *dwfl, Dwfl_Frame *frame, Dwarf_Addr address
 /* The register that `frame` lacks for finding its return address by the row for `address`; or -1. */
 int pd_dwfl_missing_register(Dwfl *dwfl, Dwfl_Frame *frame, Dwarf_Addr address);
 
+/* How many bytes are left on the calling thread's stack; SIZE_MAX if that is not known. */
+size_t pd_stack_room(void);
+
 /* Reads up to 64 registers. Bit n of the result says that values[n] is known. */
 uint64_t pd_dwfl_frame_registers(Dwfl_Frame *frame, const uint16_t *numbers, unsigned count, uint64_t *values);
