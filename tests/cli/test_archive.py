@@ -11,6 +11,7 @@ import pytest
 
 import pydwfl
 from pydwfl.binaries.files.vdso import own_vdso
+from pydwfl.libdw import version
 
 from support import pydwfl as command_line
 from support import run, unwind_json
@@ -89,6 +90,30 @@ def test_perf_takes_it_as_its_cache(machine, tmp_path):
     run("gcc", "-xc", "-", "-o", machine / "app", input=source)
     run("tar", "-xf", hand_over(record(machine / "perf.data", machine / "app")), "-C", tmp_path)
     assert " spin+" in run("perf", "--buildid-dir", tmp_path, "script", "-i", tmp_path / "perf.data")
+
+
+@pytest.mark.parametrize("form", ["dwo", "dwo, debug file", "dwp"])
+def test_split_dwarf_is_packed_and_the_advice_leads_to_it(machine, tmp_path, form):
+    if form == "dwp" and version() < (0, 191):
+        pytest.skip("libdw reads DWARF packages from 0.191")
+    (machine / "objects").mkdir()
+    flags = "-O1", "-gdwarf-4", "-gsplit-dwarf", "-o", "objects/spin.o"
+    run("gcc", "-xc", "-", "-c", *flags, input=_LIBRARY + _PROGRAM, cwd=machine)
+    run("gcc", "objects/spin.o", "-o", "app", cwd=machine)
+    if form == "dwp":
+        run("llvm-dwp", "objects/spin.dwo", "-o", "app.dwp", cwd=machine)
+        (machine / "objects/spin.dwo").unlink()
+    elif form != "dwo":
+        put(machine / "app.debug", debug_only((machine / "app").read_bytes()))
+        put(machine / "app", stripped((machine / "app").read_bytes())).chmod(0o755)
+    samples = unwind_json(record(machine / "perf.data", machine / "app"))
+    assert any(frame["function"] == "tick" for sample in samples for frame in sample["frames"])
+    tree = shutil.copytree(machine, tmp_path / "build tree")
+    bundle = hand_over(machine / "perf.data")
+    assert "--search a folder with its .dwo files" in command_line("info", bundle).stdout
+    run("tar", "-xf", bundle, "--one-top-level=unpacked", cwd=tmp_path)
+    for folder in tree, tmp_path / "unpacked":
+        assert unwind_json(bundle, "--search", folder) == samples
 
 
 def test_files_that_no_id_leads_to(machine):

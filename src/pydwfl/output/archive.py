@@ -2,6 +2,7 @@
 
 perf.data                 a folder, for `perf record --threads`
 PATH/ID/elf, debug        each binary, and its debug file; likewise [vdso] and [kernel.kallsyms]
+PATH/ID/NAME.dwo          its split DWARF; or elf.dwp
 .build-id/ab/cdef         a link to each of those folders
 symfs/PATH                links by recorded path, for perf to find the files that it has no id for
 perf-PID.map, jit-PID.dump
@@ -23,6 +24,7 @@ from pydwfl.binaries.files.lookup import DELETED, IN_ZIP, OVERWRITTEN, FileReque
 from pydwfl.binaries.files.trees import HOST, TreeFile
 from pydwfl.binaries.kernel.symbols import KERNEL_IMAGE
 from pydwfl.binaries.symbols.binary import Binary
+from pydwfl.binaries.symbols.dwarf import split_files
 from pydwfl.compression import zstd_module
 from pydwfl.elf.file import file_version
 from pydwfl.errors import InputError
@@ -164,13 +166,25 @@ class _Packer:
         return self._members[binary]
 
     def _add_debug_files(self, binary: Binary, path: str, folder: str | None) -> None:
-        debug_file = binary.debug_file
+        debug_file, member = binary.debug_file, self._members.get(binary)
         if debug_file and debug_file is not binary:
             # With no id to go by, it is sought beside the binary and under that one's name.
             name = "debug" if binary.elf.build_id else f"{posixpath.basename(_relative(path))}.debug"
-            self._add_original(f"{folder or self._folder(path, binary.elf.build_id)}/{name}", debug_file)
+            debug_member = f"{folder or self._folder(path, binary.elf.build_id)}/{name}"
+            self._add_original(debug_member, debug_file)
+            member = member if binary.elf.has_section(".debug_info") else debug_member
+        if member:
+            self._add_split_files(member, split_files(binary, path))
         if dwz_file := (debug_file or binary).dwz_file:
             self._add_binary(dwz_file, "dwz", "debug")
+
+    def _add_split_files(self, member: str, paths: dict[str, str]) -> None:
+        """Beside the member that has the DWARF, where libdw looks once the bundle is unpacked."""
+        for name, path in paths.items():
+            if name == ".dwp":
+                self.add_file(member + name, TreeFile(HOST, path))
+            elif name.endswith(".dwo") and {"", ".."}.isdisjoint(name.split("/")):
+                self.add_file(posixpath.normpath(f"{posixpath.dirname(member)}/{name}"), TreeFile(HOST, path))
 
     def _add_original(self, name: str, binary: Binary) -> None:
         """Packs a binary from its file, since our mapping of it has been patched for libdw."""

@@ -13,6 +13,7 @@ from pydwfl.perf.batcher import Batcher
 from pydwfl.unwind.modules import FileModule
 
 _DWP_SINCE = (0, 191)
+_FOR_SPLIT_IN_TARBALL = "pass --search a folder with its .dwo files: the build tree, or the unpacked bundle"
 
 
 class Gap(NamedTuple):
@@ -107,7 +108,8 @@ def _in_dwarf(
         undescribed = [n for n, s in symbols if s and s.name != "_start" and not s.name.endswith("@plt")]
     found = {Gap(path, "lines or inline frames", remedy): undescribed}
     if skeletons := by_coverage[Coverage.SKELETON_UNIT]:
-        found[Gap(path, "inline frames", _for_split([path, binary.elf.name]))] = skeletons
+        remedy = _for_split([path, binary.elf.name]) if binary.elf.status else _FOR_SPLIT_IN_TARBALL
+        found[Gap(path, "inline frames", remedy)] = skeletons
     if holder and any(map(holder.elf.section, (".gnu_debugaltlink", ".debug_sup"))) and not holder.dwz_file:
         remedy = "provide the file that dwz made, where the debug file names it or with --search"
         found[Gap(path, "names of inline frames", remedy)] = by_coverage[Coverage.WHOLE_UNIT]

@@ -1,5 +1,6 @@
 """The files that are open: each once, for as long as it holds what it held when it was opened."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import TypeAlias
 from pydwfl.arch import Arch
 from pydwfl.binaries.files.debug_files import FileOrigin, find_debug_file, find_dwz_file
 from pydwfl.binaries.files.search_path import SearchPath
-from pydwfl.binaries.files.trees import TreeFile
+from pydwfl.binaries.files.trees import Folder, TreeFile
 from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.elf.file import Elf, build_id_key, file_version
 from pydwfl.errors import InputError
@@ -39,6 +40,7 @@ class OpenFiles:
                 partial(self._open_related, find_debug_file, origin),
                 partial(self._open_related, find_dwz_file, origin),
             )
+            self._by_file[key].other_copies = partial(self._searched_copies, elf.build_id, origin)
             self.origins[self._by_file[key]] = origin
         return self._by_file[key]
 
@@ -76,6 +78,15 @@ class OpenFiles:
         """If one has appeared since it was missed, `binary` makes way for a new one."""
         if any(search() for part in self._parts(binary) for search in self._failed_searches.get(part, ())):
             self._outdated.add(binary)
+
+    def _searched_copies(self, build_id: str | None, origin: FileOrigin) -> Iterator[str]:
+        name = os.path.basename(origin.recorded_path)
+        for index in self._search_path.searches:
+            if build_id and isinstance(index.tree, Folder):
+                with suppress(InputError):
+                    yield from (
+                        index.tree.host_path(file.path) for file in index.with_build_id(build_id, name)
+                    )
 
     def _parts(self, binary: Binary) -> list[Binary]:
         parts = [binary]

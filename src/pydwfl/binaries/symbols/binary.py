@@ -1,6 +1,6 @@
 """One ELF file, opened once and shared by every process that maps it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -49,6 +49,8 @@ class Binary:
         self.module = self.session.report(elf)
         self._find_debug_file = find_debug_file
         self._find_dwz_file = find_dwz_file
+        self.other_copies: Callable[[], Iterable[str]] = tuple
+        """Gives more paths at which this build may lie, with its split DWARF files beside it."""
 
     @cached_property
     def debug_file(self) -> "Binary | None":

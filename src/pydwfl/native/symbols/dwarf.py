@@ -2,7 +2,7 @@
 
 import os
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, Final, Self, TypeAlias
 
@@ -37,28 +37,36 @@ class Coverage:
 
 
 class Dwarf:
-    """A `Dwarf *`. `folder` is where libdw looks for split files, besides each compilation's directory."""
+    """A `Dwarf *`. If it has a `path`, libdw looks for split files beside that too."""
 
-    def __init__(self, native: "_core.Dwarf", folder: str | None = None) -> None:
-        self.native = native
-        self.folder = ffi.NULL if folder is None else ffi.new("char[]", os.fsencode(folder))
+    def __init__(self, native: "_core.Dwarf", path: str | None = None) -> None:
+        self.native, self.path = native, path
+        self.folder = ffi.NULL if path is None else ffi.new("char[]", os.fsencode(os.path.dirname(path)))
         self.line_sections = ffi.new("pd_line_sections *")
         self.owners: Sequence[object] = ()
         """The objects that own the memory which libdw reads, held to keep it valid."""
 
     @classmethod
-    def from_descriptor(cls, fd: int, folder: str) -> Self | None:
+    def from_descriptor(cls, fd: int, path: str) -> Self | None:
         """Reads an open file, which may be closed afterwards. None if it has no DWARF."""
         native = without_gil(lib.dwarf_begin)(fd, lib.DWARF_C_READ)
         if not native:
             return None
         lib.elf_cntl(lib.dwarf_getelf(native), lib.ELF_C_FDDONE)
-        return cls(ffi.gc(native, lib.dwarf_end), folder)
+        return cls(ffi.gc(native, lib.dwarf_end), path)
 
     @property
     def is_split(self) -> bool:
         """Whether some unit keeps its entries in a .dwo or .dwp file."""
         return lib.pd_dwarf_is_split(self.native)
+
+    def skeletons(self) -> Iterator[tuple[str, str, bool]]:
+        """For each such unit, its compilation's directory, its .dwo's name and whether libdw found it."""
+        skeleton = ffi.new("pd_skeleton *")
+        while lib.pd_dwarf_next_skeleton(self.native, self.folder, skeleton):
+            texts = skeleton.directory, skeleton.name
+            directory, name = (os.fsdecode(ffi.string(text)) if text else "" for text in texts)
+            yield directory, name, skeleton.is_found
 
     def set_dwz(self, dwz: "_core.Dwarf | None") -> None:
         """Gives libdw the dwz file. Given None, libdw does not look for one either."""

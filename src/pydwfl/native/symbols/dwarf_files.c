@@ -53,10 +53,14 @@ static bool names_special_package(Dwarf *dwarf, const char *folder)
            is_special_file(folder, "", path);
 }
 
+static const char *dwo_name(Dwarf_Die *root)
+{
+    return text_attribute(root, dwarf_hasattr(root, DW_AT_dwo_name) ? DW_AT_dwo_name : DW_AT_GNU_dwo_name);
+}
+
 Dwarf_Die pd_dwarf_full_unit(Dwarf_Die *root, const char *folder)
 {
-    unsigned dwo_name = dwarf_hasattr(root, DW_AT_dwo_name) ? DW_AT_dwo_name : DW_AT_GNU_dwo_name;
-    const char *name = text_attribute(root, dwo_name);
+    const char *name = dwo_name(root);
     const char *directory = text_attribute(root, DW_AT_comp_dir);
     if (!name || is_special_file(folder, "", name) || (directory && is_special_file(folder, directory, name)))
         return *root;
@@ -67,4 +71,17 @@ Dwarf_Die pd_dwarf_full_unit(Dwarf_Die *root, const char *folder)
         return *root;
     pd_dwarf_set_dwz(dwarf_cu_getdwarf(split.cu), NULL);
     return split;
+}
+
+bool pd_dwarf_next_skeleton(Dwarf *dwarf, const char *folder, pd_skeleton *skeleton)
+{
+    uint8_t type = 0;
+    Dwarf_Die root;
+    while (type != DW_UT_skeleton)
+        if (dwarf_get_units(dwarf, skeleton->unit, &skeleton->unit, NULL, &type, &root, NULL) != 0)
+            return false;
+    skeleton->directory = text_attribute(&root, DW_AT_comp_dir);
+    skeleton->name = dwo_name(&root);
+    skeleton->is_found = pd_dwarf_full_unit(&root, folder).addr != root.addr;
+    return true;
 }
