@@ -14,7 +14,7 @@ enum { SPACE_ONLY_ABI = 255 }; /* no sample has it, so it keys the contexts that
 enum { MMAP_PID = 8, MMAP_START = 16, MMAP_SIZE = 24, MMAP_OFFSET = 32 };
 enum { KERNEL_FUNCTION_ALIGNMENT = 4 };
 enum { BATCH_FRAMES = 1 << 17 };
-enum { SAMPLE_BYTES_SOON_READ = 1024 }; /* its fields and its innermost frames */
+enum { SAMPLE_BYTES_SOON_READ = 640 }; /* its fields and its innermost frames */
 enum { SAMPLE_FIELD_BYTES = 384, PASSED_AHEAD = 4 }; /* samples that are passed over go by faster */
 
 static uint64_t field(const pd_batcher *batcher, size_t offset, size_t size)

@@ -28,7 +28,8 @@ static uint64_t read_values_size(uint64_t format, uint64_t count)
     return format & PD_READ_GROUP ? array_size(WORD + shared, count, each) : shared + each;
 }
 
-static uint64_t field_size(const pd_layout *layout, bool swapped, pd_field field, const uint8_t *at, uint32_t left)
+static inline __attribute__((always_inline)) uint64_t field_size(const pd_layout *layout, bool swapped, pd_field field,
+                                                                 const uint8_t *at, uint32_t left)
 {
     if (field == PD_FIELD_RAW)
         return left < 4 ? TOO_LONG : array_size(4, load32(at, swapped), 1);
@@ -65,6 +66,7 @@ bool pd_locate_fields(const pd_layout *layout, bool swapped, const uint8_t *reco
     uint32_t position = HEADER_SIZE;
     if (size < position)
         return false;
+#pragma GCC unroll 32 /* each field's size is then known as it is compiled */
     for (unsigned i = 0; i < PD_FIELD_COUNT; i++) {
         pd_field field = FIELD_ORDER[i];
         fields->start[field] = position;

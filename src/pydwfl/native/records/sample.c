@@ -7,14 +7,14 @@ typedef struct {
     pd_records *records;
     const pd_layout *layout;
     const uint8_t *data;
-    pd_fields fields;
+    pd_fields *fields;
     pd_sample *sample;
 } parser;
 
 /* The start of a field, or NULL if the sample lacks it. */
 static const uint8_t *field_at(const parser *p, pd_field field)
 {
-    return p->layout->sample_type >> field & 1 ? p->data + p->fields.start[field] : NULL;
+    return p->layout->sample_type >> field & 1 ? p->data + p->fields->start[field] : NULL;
 }
 
 static uint64_t word_at(const parser *p, const uint8_t *at)
@@ -122,9 +122,11 @@ static bool read_off_cpu(const parser *p, const uint8_t *raw)
 static bool read_registers(const parser *p, const uint8_t *at)
 {
     uint64_t abi = word_at(p, at);
-    const uint8_t *end = p->data + p->fields.end[PD_FIELD_REGS_USER];
-    for (uint64_t *value = p->records->registers; (at += WORD) < end; value++)
-        *value = word_at(p, at);
+    uint64_t *values = p->records->registers;
+    size_t count = (p->fields->end[PD_FIELD_REGS_USER] - p->fields->start[PD_FIELD_REGS_USER]) / WORD - 1;
+    memcpy(values, at + WORD, count * WORD);
+    for (size_t i = 0; p->records->swapped && i < count; i++)
+        values[i] = __builtin_bswap64(values[i]);
     p->sample->abi = (uint32_t)abi;
     return abi <= WIDEST_REGISTER_ABI;
 }
@@ -141,7 +143,7 @@ static bool read_stack(const parser *p, const uint8_t *at)
 
 static bool parse(parser *p, const pd_record *record)
 {
-    if (!pd_locate_fields(p->layout, p->records->swapped, record->data, record->size, &p->fields))
+    if (!pd_locate_fields(p->layout, p->records->swapped, record->data, record->size, p->fields))
         return false;
     read_scalars(p);
     p->sample->is_at_switch = p->layout->samples_switches;
@@ -177,7 +179,8 @@ bool pd_records_parse_sample(pd_records *records, const pd_record *record, pd_sa
     };
     if (record->event < records->event_count) {
         const pd_layout *layout = &records->layouts[record->event];
-        parser p = {.records = records, .layout = layout, .data = record->data, .sample = sample};
+        pd_fields fields;
+        parser p = {.records = records, .layout = layout, .data = record->data, .fields = &fields, .sample = sample};
         if (parse(&p, record))
             return true;
     }

@@ -53,9 +53,10 @@ typedef struct {
     uint64_t address;
     const pd_rule *rule; /* null if the fast path cannot take this step, or not yet */
     uint32_t module, site;
-    int32_t cfa_offset, return_offset, sp_offset; /* the last two from the CFA */
-    uint8_t cfa_base;
-    bool loads_sp;
+    int32_t cfa_offset;
+    int16_t return_offset, sp_offset, frame_start, frame_end; /* from the CFA */
+    uint8_t cfa_base, via;
+    bool loads_sp, is_checked;
 } pd_fast_step;
 
 /* See internal/trial.h. */
@@ -113,7 +114,7 @@ typedef struct {
     uint8_t chain_via, chain_end;
 
     /* The stack addresses at which the last walk found return addresses, for the next one to prefetch. */
-    uint64_t return_slots[PD_RETURN_SLOTS];
+    uint64_t return_slots[2 * PD_RETURN_SLOTS]; /* the second half takes what a run of steps writes past the first */
     uint32_t return_slot_count;
 
     uint8_t phase;

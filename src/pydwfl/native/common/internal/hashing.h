@@ -6,10 +6,18 @@
 
 #include "common/index.h"
 
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+
 static inline uint64_t mixed(uint64_t hash, uint64_t word)
 {
-    hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    hash = (hash ^ word) * GOLDEN_RATIO;
     return hash ^ hash >> 32;
+}
+
+/* A quicker hash, of a few bits. */
+static inline uint64_t top_bits(uint64_t word, unsigned count)
+{
+    return word * GOLDEN_RATIO >> (64 - count);
 }
 
 static inline uint32_t hash_of_bytes(uint64_t hash, const void *bytes, size_t size)

@@ -17,9 +17,14 @@ static inline uint64_t slot_bit(uint8_t slot)
     return slot < PD_SLOTS ? UINT64_C(1) << slot : 0;
 }
 
+static inline bool is_swapped(const pd_cpu *cpu)
+{
+    return cpu->big_endian != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+}
+
 static inline uint64_t word_at(const pd_cpu *cpu, const uint8_t *bytes)
 {
-    bool swap = cpu->big_endian != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+    bool swap = is_swapped(cpu);
     if (cpu->word_size == 8) {
         uint64_t word;
         memcpy(&word, bytes, sizeof word);
