@@ -66,6 +66,8 @@ class Tasks:
         self._jit = jit
         self._contexts = contexts
         self.file_requests = FileRequests()
+        self._file_keys: dict[tuple[object, ...], int] = {}
+        """Of the plain files met so far, which most later mappings are of."""
         self._processes: dict[int, Process] = {}
         self.threads: dict[int, Thread] = {}
         self._exited: list[Thread] = []
@@ -91,6 +93,12 @@ class Tasks:
         if None in mappings.chosen_arches.values():  # a sample during exec had no file to tell its CPU by
             self._contexts.invalidate_process(record.pid)
         build_id = record.build_id or self._build_id(record)
+        end = min(record.start + record.size, LAST_ADDRESS)
+        identity = record.path, build_id, record.inode, record.generation
+        if identity in self._file_keys and not mappings.generated:
+            mappings.space.map(record.start, end, record.offset, self._file_keys[identity])
+            mappings.chosen_arches.clear()
+            return
         request = FileRequest(record.path, build_id, None, record.inode, record.generation)
         is_dump = is_jitdump(record.path)
         if is_memory := is_anonymous(request):
@@ -102,12 +110,12 @@ class Tasks:
             if is_dump:
                 mappings.generated.add_dump(record.path)
                 return
-        end = min(record.start + record.size, LAST_ADDRESS)
         # libhugetlbfs copies code into a nameless file.
         if is_memory or (record.path.endswith(DELETED) and not build_id):
             self._map_memory(mappings, record.start, end, record.offset, request)
             return
         mappings.map(record.start, end, record.offset, request)
+        self._file_keys[identity] = self.file_requests[request]
         # perf lists a running process's mappings upwards, so a copy of this file's first pages came earlier.
         below = mappings.generated and record.start and mappings.space.find(record.start - 1)
         if below and is_anonymous(mappings.file_request(below)):

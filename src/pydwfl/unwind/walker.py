@@ -31,7 +31,7 @@ from pydwfl.unwind.steps import cfi
 
 if TYPE_CHECKING:
     from pydwfl.binaries.jit.functions import JitFunctions
-    from pydwfl.native._core import pd_shared_rule
+    from pydwfl.native._core import pd_module, pd_shared_rule
     from pydwfl.unwind.generated import JitFiles
     from pydwfl.unwind.memory import Memory
 
@@ -71,6 +71,8 @@ class Walker:
         self.checks = Budget(share=0.002, burst=0.001)
         """For asking whether any file has been overwritten."""
         self._modules: dict[tuple[object, ...], CodeModule] = {}
+        self._placed: dict[tuple[object, ...], tuple[pd_module, int]] = {}
+        """The module of each shape of mapping, and its bias less the start: processes map a library alike."""
         self._generated: dict[JitFunctions | None, dict[tuple[object, ...], CodeModule]] = {}
         self._shared_rules: dict[tuple[Arch, Rule], pd_shared_rule] = {}
 
@@ -93,6 +95,7 @@ class Walker:
 
     def _unbind_all(self) -> None:
         self._bindings.clear()
+        self._placed.clear()
         self.epoch = object()
 
     def arch_of_files(self, mappings: Mappings, arches: tuple[Arch, ...]) -> Arch | None:
@@ -178,8 +181,17 @@ class Walker:
         file_request = process.mappings.file_request(mapping)
         if file_request.path in KERNEL_PAGES:  # perf gives these all manner of offsets
             mapping = mapping._replace(offset=0)
+        start, end, offset, _ = mapping
+        shape = file_request, process.cpu, offset, end - start
+        if placed := self._placed.get(shape):
+            self.walk.bind_mapping(placed[0], placed[1] + start)
+            return
         module = self._of_file(file_request, process, mapping) or self._anonymous(file_request, process)
-        self.walk.bind_mapping(module.native, module.bias(mapping))
+        bias = module.bias(mapping)
+        self.walk.bind_mapping(module.native, bias)
+        is_library = isinstance(module, FileModule) and module.binary.elf.type != ET_EXEC
+        if is_library and not self.finder.follows_changes:
+            self._placed[shape] = module.native, bias - start
 
     def _of_file(self, request: FileRequest, process: WalkSpace, mapping: MappedRange) -> CodeModule | None:
         """None if the mapping is of plain memory. A memfd may be either."""

@@ -58,7 +58,7 @@ class Finder:
         self.files = OpenFiles(self.search_path)
         self.retries = Budget(share=0.01, burst=0.02)
         """For seeking again what was not there."""
-        self._follows_changes = follows_changes
+        self.follows_changes = follows_changes
         self._found: dict[_Key, list[Lookup]] = {}
         # By the offset and size of the mapping, or by None if that made no difference.
         self._absent: dict[_Key, dict[tuple[int, ...] | None, Lookup]] = {}
@@ -70,7 +70,7 @@ class Finder:
         key = request, tuple(arches)
         for lookup in self._found.get(key, ()):
             if lookup.binary and not request.misfit(lookup.binary.elf, mapping, lookup.offset):
-                if not self._follows_changes or self._still_holds(request, lookup, lookup.binary):
+                if not self.follows_changes or self._still_holds(request, lookup, lookup.binary):
                     return lookup
                 self._found[key].remove(lookup)
                 return self._look_up(key, mapping)
@@ -78,7 +78,7 @@ class Finder:
         earlier = absent.get(None) or absent.get(_extent(mapping))
         if earlier is None:
             return self._look_up(key, mapping)
-        if self._follows_changes and self.retries.allows_more:
+        if self.follows_changes and self.retries.allows_more:
             with self.retries.spending():
                 return self._look_up(key, mapping)
         return earlier
@@ -88,7 +88,7 @@ class Finder:
         for key, lookups in self._found.items():
             if any(lookup.binary is binary for lookup in lookups):
                 lookups[:] = [lookup for lookup in lookups if lookup.binary is not binary]
-                if not key[0].build_id and not self._follows_changes:
+                if not key[0].build_id and not self.follows_changes:
                     self._absent[key] = {None: rejected(binary.elf.name, OVERWRITTEN)}
 
     def forget_lookups(self) -> None:
@@ -185,7 +185,7 @@ class Finder:
             for checker.member in dict.fromkeys([path.partition(IN_ZIP)[2], ""]):
                 if found := checker.first(bundle.files.get(request.key, ())):
                     return found
-        if self._follows_changes:
+        if self.follows_changes:
             self._refresh_searches()
         found = self._by_path(checker, path, build_id)
         if found is None and IN_ZIP in path:
