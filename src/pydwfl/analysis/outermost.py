@@ -53,6 +53,21 @@ class OutermostCode:
         clones = self._clones_before(address)
         return bool(clones) and any(address in clone.shared for clone in clones)
 
+    def overlaps(self, area: range) -> bool:
+        """Whether `contains` or `is_shared_with_parent` may be true of an address in an area of code."""
+        entry = self._decoder.image.entry
+        is_near_entry = entry is not None and area.start - _ENTRY_REACH < entry & self._mask < area.stop
+        if is_near_entry and not self._entry_code.isdisjoint(area):
+            return True
+        start = max(area.start - _CLONE_REACH, self._decoder.image.code_around(area.start).start)
+        code = self._decoder.image.read(start, area.stop + 4 - start)
+        for pattern, mode in self._patterns:
+            position = len(code)
+            while (position := code.rfind(pattern, 0, position + len(pattern) - 1)) >= 0:
+                if self._clone(start + position | mode).child:
+                    return True
+        return False
+
     def is_jumped_to_from_entry(self, address: int) -> bool:
         """Whether a program's entry code leads here without a call. Other callers may exist as well."""
         return address in self._entry_body
@@ -163,14 +178,13 @@ class OutermostCode:
             return []
         start = max(address - _CLONE_REACH, self._decoder.image.code_around(address).start)
         code = self._decoder.image.read(start, address + 4 - start)
-        clones = []
-        for pattern, mode in self._patterns:
-            if (position := code.rfind(pattern)) >= 0:
-                found = start + position | mode
-                if found not in self._clones:
-                    self._clones[found] = self._read_clone(found)
-                clones.append(self._clones[found])
-        return clones
+        found = ((code.rfind(pattern), mode) for pattern, mode in self._patterns)
+        return [self._clone(start + position | mode) for position, mode in found if position >= 0]
+
+    def _clone(self, pattern: int) -> _Clone:
+        if pattern not in self._clones:
+            self._clones[pattern] = self._read_clone(pattern)
+        return self._clones[pattern]
 
     def _read_clone(self, pattern: int) -> _Clone:
         """Finds the child's code: after the system call, the side of a branch that calls and then exits."""

@@ -45,6 +45,8 @@ class CompiledArch(Cpu):
             (_as_loaded(each.code), _as_loaded(each.mask), each.size, self.slot(each.register))
             for each in arch.stack_adjustments
         ]
+        if arch.native_decoder:
+            self.set_decoder(arch.native_decoder)
 
     def rule(self, rule: Rule) -> pd_rule:
         restored = {number: value for number, value in rule.restored if number in self._slots}

@@ -184,6 +184,17 @@ class Decoder(ABC):
         """The rule for a call from the CPU's own unwind table (EXIDX), and where its entry starts."""
         return None
 
+    def uniform_area(self, address: int) -> tuple[range, int | None]:
+        """Plain addresses around one that share its entry in that table, and its mode bits if those are sure.
+
+        This and `is_peculiar` are asked only if the CPU has a `native_decoder`.
+        """
+        return range(address, address + 1), None
+
+    def is_peculiar(self, area: range) -> bool:
+        """Whether some instruction may mean more here than the `native_decoder` knows."""
+        return True
+
     @staticmethod
     def index_entries(arch: Arch, segment_type: int, table: bytes, address: int) -> list[tuple[int, bool]]:
         """If a segment is the CPU's own unwind table: each entry's start, and if it describes a frame."""

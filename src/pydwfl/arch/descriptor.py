@@ -101,6 +101,8 @@ class Arch(NamedTuple):
     """The last pop and the one-byte return of a return thunk. GCC's CFI ignores that pop."""
     stack_adjustments: tuple[StackAdjustment, ...] = ()
     """Instructions that CFI may not describe: GCC and LLVM merge several into one row, or omit epilogues."""
+    native_decoder: str = ""
+    """A C function that decodes the common instructions, for a CPU whose code often has no CFI."""
 
     precise_events_lag: bool = False
     """A precise event's PC is an instruction that has run, and the other registers are from after it."""

@@ -1,7 +1,7 @@
 """Chooses how to step from a site. The choice is made once, and C replays it for every later frame there.
 
-C plans the sites whose CFI it has no reason to doubt, and asks for the rest. Each kind of step is a file in
-`steps/`; this one only sets the order in which they are asked.
+C plans the sites whose CFI it has no reason to doubt, and those in plain code if it can decode the CPU's. It
+asks for the rest. Each kind of step is a file in `steps/`; this one sets the order in which they are asked.
 """
 
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -16,6 +16,7 @@ from pydwfl.unwind.steps.code_point import CodePoint
 
 if TYPE_CHECKING:
     from pydwfl.native._core import pd_cfi_row
+    from pydwfl.unwind.steps.code_area import Area
 
 
 class FollowCfi:
@@ -100,6 +101,18 @@ def _by_cfi_or_code(file: FileModule, point: CodePoint, row: "pd_cfi_row") -> St
     if not row.shared.rule.is_plain and file.row_is_fatal(point.address, row.in_debug_frame):
         return Stop(End.NO_UNWIND_INFO)
     return FollowCfi(row)
+
+
+def describe_area(module: CodeModule, address: int) -> "Area":
+    from pydwfl.unwind.steps.code_area import Area, area_around
+
+    found = module.file_at(address)
+    if found is None or found[0] is not module:
+        return Area(range(address, address + 1))
+    area = area_around(found[0].code_point(address, is_activation=True))
+    if area.function:
+        found[0].load_debug_frame()  # since C will now take the lack of a row as final
+    return area
 
 
 def may_return_to(sites: SiteTable, module: CodeModule, pc: int) -> bool | None:

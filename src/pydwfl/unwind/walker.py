@@ -20,7 +20,7 @@ from pydwfl.binaries.symbols.binary import Binary
 from pydwfl.binaries.symbols.namer import Namer
 from pydwfl.elf.file import ET_EXEC
 from pydwfl.errors import checked_integer
-from pydwfl.native.unwind.sites import Outcome, Site
+from pydwfl.native.unwind.sites import Outcome, Site, add_area
 from pydwfl.native.unwind.space import MappedRange
 from pydwfl.native.unwind.walk import ProcessView, Request, Walk
 from pydwfl.tables import Memo, cached_property
@@ -147,6 +147,8 @@ class Walker:
         site, cpu = self.sites.site(self.walk.native.site), process.cpu
         assert cpu is not None  # the rest come only from walks that have registers
         match request:
+            case Request.DESCRIBE_AREA:
+                self._describe_area(cpu)
             case Request.PLAN_SITE:
                 self._plan_site(site, cpu)
             case Request.STEP_BY_LIBDW:
@@ -269,6 +271,15 @@ class Walker:
                 self.sites.set_rule(site.number, row.shared, row.in_debug_frame)
             case Rule() as rule:
                 self.sites.set_rule(site.number, self._shared_rule(rule, cpu))
+
+    def _describe_area(self, cpu: CompiledArch) -> None:
+        from pydwfl.unwind.planning import describe_area
+
+        walk = self.walk.native
+        module, address = self.sites.modules[walk.undescribed_module], walk.undescribed_address
+        area = describe_area(module, address)
+        rule = self._shared_rule(area.table_rule, cpu) if area.table_rule else None
+        add_area(module.native, address, area.extent, area.function, rule, area.owns_entry, area.mode)
 
     def _plan_fallback(self, site: Site, cpu: CompiledArch) -> None:
         from pydwfl.unwind.planning import plan_fallback

@@ -109,6 +109,7 @@ ARM = Arch(
     signal_frames=_frames("little"),
     pc_mask=0xFFFF_FFFE,  # bit 0 selects Thumb
     stack_adjustments=_STACK_ADJUSTMENTS,
+    native_decoder="pd_decode_arm",
     perf_names=f"{name_run('r', 0, 10)} fp ip sp lr pc",
     plt_alignment=4,
     folder="arm",

@@ -25,6 +25,7 @@ from pydwfl.arch.rule import Rule
 from pydwfl.tables import cached_property
 
 _ARM, _THUMB = 0, 1
+_END_OF_MEMORY = 1 << 32
 _EF_ARM_BE8 = 0x0080_0000
 _ALWAYS = 0xE
 _ARM_NOP = 0xE320_F000
@@ -51,6 +52,9 @@ _UNWINDER_CALL = {
 }
 # mov sp, ip; pop {pc}: how that unwinder jumps to a handler.
 _HANDLER_JUMP = {_ARM: b"\x0c\xd0\xa0\xe1\x04\xf0\x9d\xe4", _THUMB: b"\xe5\x46\x00\xbd"}
+# Those two, and `mov lr, pc`, which makes a call of the jump after it.
+_PECULIAR = re.compile(rb"\xff\x1f\x2d\xe9|\x2d\xe9\xff\x1f|\x0c\xd0\xa0\xe1|\xe5\x46\x00\xbd|\x0f\xe0\xa0")
+_PECULIAR_REACH = 24
 _LITERAL_REACH = 4096
 _LITERAL_LOAD = {_ARM: rb"(?s)(?=(..)\x9f[\x05\x15\xe5])", _THUMB: rb"(?s)(?=(.[\x48-\x4f]|\xdf\xf8..))"}
 _THUMB_PADDING = (0, 0xBF00, 0x46C0)
@@ -97,10 +101,26 @@ class ArmDecoder(Decoder):
                 marked.append((value & ~1, (value & ~1) + size, value & 1))
         return sorted(marked)
 
-    def _sets_at(self, address: int) -> tuple[int, ...]:
+    def _marked_around(self, address: int) -> tuple[int, int, int | None]:
+        """Like an item of `_marked`, but it ends at the next one, and a gap has no instruction set."""
         index = bisect_right(self._marked, (address + 1,))
-        if index and address < self._marked[index - 1][1]:
-            return (self._marked[index - 1][2],)
+        start, end, mode = self._marked[index - 1] if index else (0, 0, None)
+        following = self._marked[index][0] if index < len(self._marked) else _END_OF_MEMORY
+        return (start, min(end, following), mode) if address < end else (end, following, None)
+
+    def uniform_area(self, address: int) -> tuple[range, int | None]:
+        start, end, mode = self._marked_around(address)
+        if mode is None or not self._is_readable:
+            return range(start, end), None
+        first, last = self._index.extent(address)
+        return range(max(start, first), min(end, last)), mode
+
+    def is_peculiar(self, area: range) -> bool:
+        return bool(_PECULIAR.search(self.code_before(area.stop, len(area) + _PECULIAR_REACH)))
+
+    def _sets_at(self, address: int) -> tuple[int, ...]:
+        if (mode := self._marked_around(address)[2]) is not None:
+            return (mode,)
         word = address & ~3
         if self.number(word, 2) == _BX_PC:
             return (_THUMB,)

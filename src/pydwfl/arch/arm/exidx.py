@@ -54,6 +54,11 @@ class ExceptionIndex:
             self._entries[index] = (rule, self._starts[index]) if rule else None
         return self._entries[index]
 
+    def extent(self, address: int) -> tuple[int, int]:
+        """The start and end of the entry at an address, or of the code before the first."""
+        starts, index = self._starts, bisect_right(self._starts, address)
+        return starts[index - 1] if index else 0, starts[index] if index < len(starts) else 1 << 32
+
     @cached_property
     def _starts(self) -> list[int]:
         return [start for start, _ in index_entries(self._arch, _PT_ARM_EXIDX, self._table, self._address)]

@@ -12,6 +12,8 @@ typedef struct {
     uint8_t slot;        /* it matters only while the CFA is counted from this one; PD_NO_SLOT if always */
 } pd_stack_adjustment;
 
+typedef struct pd_instruction pd_instruction;
+
 /* See pydwfl.arch.descriptor for the meaning of each field. */
 typedef struct {
     uint8_t slot_count;
@@ -28,6 +30,7 @@ typedef struct {
     uint8_t return_thunk_end[8], return_thunk_end_size;
     uint8_t adjustment_count;
     pd_stack_adjustment adjustments[16];
+    void (*decode)(const uint8_t *code, uint64_t start, uint64_t end, uint64_t address, pd_instruction *instruction);
 } pd_cpu;
 
 typedef struct {

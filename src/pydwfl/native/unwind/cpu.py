@@ -52,6 +52,10 @@ class Cpu:
         """The value in every slot, known or not."""
         return ffi.unpack(registers.values, len(self.numbers))
 
+    def set_decoder(self, name: str) -> None:
+        """Names one of those in instruction.h."""
+        self.native.decode = ffi.addressof(lib, name)
+
     def new_rule(self) -> pd_rule:
         """An empty rule of our own making, to be filled in."""
         rule = ffi.new("pd_rule *")

@@ -33,6 +33,8 @@ typedef enum {
     PD_PLAN_BY_STACK, /* Python looks at the stack at every visit */
 } pd_planning;
 
+typedef struct pd_area pd_area;
+
 struct pd_module {
     uint32_t id;
     uint8_t planning;
@@ -45,6 +47,8 @@ struct pd_module {
     uint64_t entry_size; /* of a C function at `entry`, whose CFI wrongly shows a caller; else 0 */
     uint64_t code_start; /* no function lies below */
     uint64_t stacks_cut; /* how many stacks it has ended with `end` */
+    pd_area *areas;      /* sorted */
+    size_t area_count, area_capacity;
 };
 
 /* A rule, and what libdw has confirmed of it. A CFI rule may find a caller, or find none, without libdw only

@@ -71,7 +71,7 @@ class Planning:
 
 def new_module(end: int) -> "pd_module":
     """A module without code, at which every stack stops with `end`."""
-    module = ffi.new("pd_module *")
+    module = ffi.gc(ffi.new("pd_module *"), lib.pd_areas_clear)
     module.end = end
     return module
 
@@ -80,6 +80,21 @@ def lend_code(module: "pd_module", image: "CData", offset: int, address: int, si
     """Lets C read the code at `offset` in a file's `image`, which must outlive the module."""
     module.code = ffi.cast("uint8_t *", image) + offset
     module.code_range = address, (address + size) % (1 << 64)
+
+
+def add_area(
+    module: "pd_module",
+    address: int,
+    extent: range,
+    function: range | None,
+    table_rule: "pd_shared_rule | None",
+    owns_entry: bool,
+    mode: int,
+) -> None:
+    """See `pd_area`. `extent` must hold `address`, which no earlier area does."""
+    bounds = (function.start, function.stop) if function else (0, 0)
+    area = (extent.start, extent.stop), bounds, table_rule or ffi.NULL, bool(function), owns_entry, mode
+    enough_memory(lib.pd_areas_add(module, address, ffi.new("pd_area *", area)[0]))
 
 
 class Site:

@@ -1,5 +1,6 @@
 #include "unwind/internal/fast_path.h"
 #include "unwind/internal/phases.h"
+#include "unwind/internal/plain_code.h"
 #include "unwind/internal/step.h"
 #include "unwind/internal/trial.h"
 
@@ -285,6 +286,8 @@ pd_request pd_walk_run(pd_walk *walk)
         default:
             request = PD_DONE;
         }
+        if ((request == PD_PLAN_SITE || request == PD_CHECK_CALL) && walk->process.cpu->decode)
+            request = plain_code_serve(walk, request);
     }
     return (pd_request)request;
 }

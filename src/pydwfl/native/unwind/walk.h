@@ -18,6 +18,7 @@ typedef enum {
     PD_READ_STACK_CODE, /* pass the rule for the code at `stack_code` to pd_walk_pass_trampoline */
     PD_READ_OUTCOME,    /* settle `outcome` and `size` of `site` */
     PD_SWITCH_STACK,    /* pass the caller of `site` to pd_walk_switch_stack */
+    PD_DESCRIBE_AREA,   /* pass the area around `undescribed_address` to pd_areas_add */
 } pd_request;
 
 /* How far a thread had run past a sample's PC when the rest of its state was taken. */
@@ -100,6 +101,8 @@ typedef struct {
     uint64_t leaf_return_at; /* for PD_SEEK_CALLER */
     uint64_t pc_mask;
     uint64_t stack_code; /* a PC that lies on the stack, where older kernels write signal trampolines */
+    uint64_t undescribed_address; /* for PD_DESCRIBE_AREA */
+    uint32_t undescribed_module;
 
     /* The step that has been worked out but not yet taken. Only changed registers need be in `caller`. */
     const pd_rule *rule;

@@ -36,6 +36,7 @@ class Request:
     READ_STACK_CODE: Final = lib.PD_READ_STACK_CODE
     SWITCH_STACK: Final = lib.PD_SWITCH_STACK
     READ_OUTCOME: Final = lib.PD_READ_OUTCOME
+    DESCRIBE_AREA: Final = lib.PD_DESCRIBE_AREA
 
 
 class Lag:

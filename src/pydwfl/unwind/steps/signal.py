@@ -43,6 +43,13 @@ def trampoline_rule(point: CodePoint, is_entry_by_cfi: bool = False) -> Rule | N
     return None
 
 
+def is_near(point: CodePoint, area: range) -> bool:
+    """Whether `trampoline_rule` may give a rule for a PC in an area of the point's code, or at its end."""
+    before, at_start = _code_around(point._replace(pc=area.start))
+    code = before[:at_start] + point.binary.elf.read(area.start, len(area) + _REACH)
+    return bool(_any_trampoline(point.arch).search(code))
+
+
 def rule_for_stack_code(arch: Arch, pc: int, is_activation: bool, memory: "Memory") -> Rule | None:
     """The rule for a PC on the stack, if the kernel wrote a trampoline there."""
     positions = _positions(arch, is_activation)
