@@ -56,7 +56,7 @@ def places(data):
 
 def instances(kind):
     gc.collect()
-    return sum(isinstance(each, kind) for each in gc.get_objects())
+    return sum(issubclass(type(each), kind) for each in gc.get_objects())  # isinstance asks dead proxies
 
 
 def as_objects(recording):

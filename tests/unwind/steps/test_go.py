@@ -136,6 +136,9 @@ def test_recorded_stacks_end_at_their_start_or_where_they_switch(tmp_path, flags
     with pydwfl.open(path, inline=False) as recording:
         stacks = [([(f.function or "").removesuffix(".abi0") for f in s.frames], s.end) for s in recording]
 
+    # The signals that preempt a goroutine are handled on a stack of their own.
+    stacks = [stack for stack in stacks if not any(name.startswith("runtime.sigreturn") for name in stack[0])]
+
     def ends_through(function):
         return {(names[-1], end) for names, end in stacks if function in names}
 
