@@ -69,6 +69,38 @@ pushes_from_memory:
     ret
     .size pushes_from_memory, . - pushes_from_memory
 
+# As V8's call builtins: one path moves the return address down by an unknown amount, and then both jump on.
+.macro adapter name, first
+    .type \name, @function
+\name:
+    \first
+    test %rbx, %rbx
+    jz \name\()_joined
+    mov (%rsp), %r10
+    sub %rbx, %rsp
+\name\()_moving:
+    mov %r10, (%rsp)
+\name\()_joined:
+    mov (%rdi), %rcx
+    jmp *%rcx
+    .size \name, . - \name
+.endm
+adapter adapter, nop
+adapter framed_adapter, "push %rax"
+
+# As V8's: it is jumped to with a frame, which it then leaves, dropping an unknown number of arguments.
+    .type leaver, @function
+leaver:
+    call *%rax
+leaver_back:
+    mov %rbp, %rsp
+    pop %rbp
+leaver_left:
+    pop %r8
+    add %rbx, %rsp
+    jmp *%r8
+    .size leaver, . - leaver
+
 # Like `middle`, but it keeps a frame pointer, and calls through a register.
 function dispatcher
     push %rbp

@@ -89,6 +89,30 @@ def test_instructions_that_push_from_memory(x86):
     assert unwind(x86.space(), registers, x86.stack(x86.outermost_back)) == (chain, "complete")
 
 
+def test_tail_call_that_one_path_reaches_without_a_frame(x86):
+    def from_adapter(pc, word=x86.dispatcher_back):
+        registers = Registers("x86_64", pc=pc, sp=SP, rbp=SP + 16)
+        return unwind(x86.space(), registers, x86.stack(word, 7, 0, x86.outermost_back))
+
+    chain = [x86.adapter_joined, x86.dispatcher_back, x86.outermost_back]
+    assert from_adapter(x86.adapter_joined) == (chain, "complete")
+    assert from_adapter(x86.adapter_joined, x86.dispatcher) == (chain[:1], "no-unwind-info")
+    for pc in x86.adapter_moving, x86.framed_adapter_joined:  # the word at SP may be a stale one
+        assert from_adapter(pc) == ([pc], "no-unwind-info")
+
+
+def test_frame_pointer_that_the_code_goes_on_to_leave_by(x86):
+    def from_leaver(pc, *words):
+        registers = Registers("x86_64", pc=pc, sp=SP, rbp=SP + 16)
+        return unwind(x86.space(), registers, x86.stack(*words, 0, x86.outermost_back))
+
+    words = x86.leaver_back, 7, SP + 32, x86.dispatcher_back
+    chain = [x86.leaf, x86.leaver_back, x86.dispatcher_back, x86.outermost_back]
+    assert from_leaver(x86.leaf, *words) == (chain, "complete")
+    assert from_leaver(x86.leaf, *words[:3], x86.dispatcher) == (chain[:2], "no-unwind-info")
+    assert from_leaver(x86.leaver_left, 0, *words[1:]) == ([x86.leaver_left], "no-unwind-info")
+
+
 def test_cfa_below_sp_is_found_by_the_copy_that_the_prologue_left(x86):
     def from_rounds(*words):
         return unwind(x86.space(), Registers("x86_64", pc=x86.hash_rounds, sp=SP), x86.stack(*words))

@@ -3,7 +3,7 @@
 from pydwfl.arch import Arch
 from pydwfl.arch.rule import CFA, Rule, Value
 from pydwfl.native.unwind.sites import Fallback
-from pydwfl.unwind.steps import code
+from pydwfl.unwind.steps import code, exits
 from pydwfl.unwind.steps.code_point import CodePoint
 
 
@@ -22,6 +22,11 @@ def plan_fallback(
             return Fallback.ROOT, None
         if has_cfi:
             return Fallback.BY_CODE, code.rule_without_cfi(point)
+        if arch.lr is None and exits.leaves_without_frame(point):
+            lost = arch.callee_saved - {arch.frame_pointer}
+            return Fallback.BY_CODE, _rule_at_entry(arch)._replace(clobbered=lost)
+        if arch.lr is None and exits.leaves_by_frame_pointer(point):
+            return Fallback.BY_CODE, _rule_by_frame_pointer(arch)
     return Fallback.FRAME_POINTER, _rule_by_frame_pointer(arch)
 
 
