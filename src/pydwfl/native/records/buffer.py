@@ -17,11 +17,12 @@ class Buffer:
         self.size = size
 
     def read(self, start: int, size: int) -> bytes:
-        """The caller checks the bounds, here and in `write`."""
+        """The caller checks the bounds, here and in `room`."""
         return ffi.buffer(self.native.data + start, size)[:]
 
-    def write(self, start: int, data: bytes | memoryview) -> None:
-        ffi.memmove(self.native.data + start, data, len(data))
+    def room(self, start: int, size: int) -> memoryview:
+        """To write to, while this buffer is open."""
+        return memoryview(ffi.buffer(self.native.data + start, size))
 
     @property
     def was_cut(self) -> bool:

@@ -1,19 +1,30 @@
 """The memory that records wait in: mapped files, and a spool for input that cannot be mapped."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import BinaryIO, TypeAlias
 
 from pydwfl.native.records.buffer import Buffer
 from pydwfl.perf.format.limits import UnusableError
+from pydwfl.tables import cached_property
 
-Piece: TypeAlias = bytes | memoryview
+Piece: TypeAlias = bytes | bytearray | memoryview
+Fill: TypeAlias = Callable[[memoryview], int]
+"""Writes to the start of a room, and returns how many bytes."""
 
 _MEMORY_BLOCK_SIZE = 2 << 20
 _MOST_MEMORY_BLOCKS = 20
 _DISK_BLOCK_SIZE = 64 << 20
 _MOST_KEPT = 40 << 20  # of records that wait for their turn, whose pages would have to be mapped again
 _TAIL_SIZE = 4096
+
+
+def copy_into(pieces: Iterable[Piece], room: memoryview) -> int:
+    end = 0
+    for piece in pieces:
+        room[end : end + len(piece)] = piece
+        end += len(piece)
+    return end
 
 
 class TemporaryFile:
@@ -69,18 +80,22 @@ class Buffers:
             for file, tail in zip(self._files, self._tails, strict=False)
         )
 
-    def spool(self, pieces: Iterable[Piece], size: int) -> tuple[Buffer, int, int]:
-        """Stores pieces of at most `size` bytes in all, up to 2 MB. Returns their buffer, start and end."""
+    def spool(self, size: int, fill: Fill) -> tuple[Buffer, int, int]:
+        """Stores what `fill` puts in a room of `size` bytes, up to 2 MB. Gives its buffer, start and end."""
         if self._block is None or self._used + size > self._block.size:
             self._block = self._next_block()
         start = self._used
-        for piece in pieces:
-            if self._block_file:
-                self._block_file.append(piece)  # through a mapping, a full disk would raise SIGBUS
-            else:
-                self._block.write(self._used, piece)
-            self._used += len(piece)
+        if self._block_file:  # through a mapping, a full disk would raise SIGBUS
+            count = fill(self._room_for_disk[:size])
+            self._block_file.append(self._room_for_disk[:count])
+        else:
+            count = fill(self._block.room(start, size))
+        self._used += count
         return self._block, start, self._used
+
+    @cached_property
+    def _room_for_disk(self) -> memoryview:
+        return memoryview(bytearray(_MEMORY_BLOCK_SIZE))
 
     def trim(self) -> None:
         """Frees the pages of files that have been read, and the disk space of finished blocks."""

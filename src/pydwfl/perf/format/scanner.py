@@ -1,6 +1,7 @@
 """Queues a sequence of records, and handles those that the C scan leaves: metadata and compressed data."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 
 from pydwfl.compression import PIECE_SIZE, CorruptError, Unpacker
@@ -8,7 +9,7 @@ from pydwfl.native.records.buffer import Buffer
 from pydwfl.native.records.constants import RecordType
 from pydwfl.native.records.queue import MOST_RUNS, RecordQueue, Scan, ScanStop
 from pydwfl.perf.format import limits
-from pydwfl.perf.format.buffers import Buffers, Piece
+from pydwfl.perf.format.buffers import Buffers, Fill, Piece, copy_into
 from pydwfl.perf.format.cursor import Cursor, MalformedError
 from pydwfl.perf.format.limits import UnusableError
 from pydwfl.perf.format.metadata import TRACING_DATA, Metadata
@@ -68,20 +69,34 @@ class Scanner:
         yield from self._scan_buffer(file, min(self.offset, end), end)
         self._check_end(self._scan.bytes_left > 0)
 
-    def read_pieces(self, pieces: Iterable[Piece]) -> Iterator[None]:
-        for piece in pieces:
-            yield from self._feed(piece)
+    def read_stream(self, read_into: Fill) -> Iterator[None]:
+        """`read_into` takes a room of at least PIECE_SIZE, and gives 0 at the end."""
+        has_ended = False
+
+        def complete_a_record(room: memoryview) -> int:
+            nonlocal has_ended
+            end = 0
+            while end <= len(room) - PIECE_SIZE and not has_ended:
+                end += (count := read_into(room[end:]))
+                has_ended = not count
+            return end
+
+        while not has_ended:
+            missing = self._scan.record_size - len(self._partial_record) if self._partial_record else 1
+            yield from self._feed_all(complete_a_record, missing - 1 + PIECE_SIZE)
         self._check_end(bool(self._partial_record))
 
     def _feed(self, piece: Piece) -> Iterator[None]:
         if self._partial_record and len(self._partial_record) + len(piece) < self._scan.record_size:
             self._partial_record += piece
         else:
-            yield from self._feed_all([piece], len(piece))
+            yield from self._feed_all(partial(copy_into, [piece]), len(piece))
 
-    def _feed_all(self, pieces: Iterable[Piece], most_bytes: int) -> Iterator[None]:
-        scan, rest = self._scan, bytes(self._partial_record)
-        buffer, start, end = self._results.buffers.spool(chain([rest], pieces), len(rest) + most_bytes)
+    def _feed_all(self, fill: Fill, most_bytes: int) -> Iterator[None]:
+        scan, rest = self._scan, self._partial_record
+        buffer, start, end = self._results.buffers.spool(
+            len(rest) + most_bytes, lambda room: copy_into([rest], room) + fill(room[len(rest) :])
+        )
         buffer.pin()  # or unpacking a compressed record in it could reuse it
         yield from self._scan_buffer(buffer, start, end)
         self._partial_record = bytearray(scan.peek(scan.bytes_left))
@@ -164,7 +179,7 @@ class Scanner:
                     yield from inner._feed(piece)
                 else:
                     more = islice(pieces, PIECE_SIZE // _UNPACKED_AT_ONCE - 1)
-                    yield from inner._feed_all(chain([piece], more), PIECE_SIZE)
+                    yield from inner._feed_all(partial(copy_into, chain([piece], more)), PIECE_SIZE)
         except CorruptError:
             raise DamageError(self.offset, "corrupt compressed data") from None
 

@@ -73,6 +73,7 @@ class InputFile:
         self._is_whole_file = False
         self._descriptor = _descriptor(self._file)
         self._scratch = memoryview(bytearray())
+        self._room: memoryview | None = None
         if self._descriptor is not None:
             self._inspect(self._descriptor)
         self._pieces = self._read_pieces()
@@ -89,9 +90,17 @@ class InputFile:
     def is_mappable(self) -> bool:
         return self._is_whole_file and not self.wrappers
 
-    def pieces(self) -> Iterator[Piece]:
-        """All the bytes as they arrive, at most PIECE_SIZE at a time. A piece is valid until the next."""
-        return self._pieces
+    def skip_start(self) -> None:
+        next(self._pieces)  # `start` is a piece of its own
+
+    def read_into(self, room: memoryview) -> int:
+        """Gives the next bytes that arrive, at most PIECE_SIZE, or 0 at the end."""
+        self._room = None if self.wrappers else room  # a plain pipe's are then copied only once
+        piece = next(self._pieces, b"")
+        if isinstance(piece, bytes):
+            room[: len(piece)] = piece
+        self._room = None
+        return len(piece)
 
     def as_file(self) -> BinaryIO:
         """All the bytes in a file that can be mapped: the input itself, or else a temporary copy."""
@@ -152,25 +161,26 @@ class InputFile:
         """Whatever has arrived, up to `size` bytes. Waits only if that is nothing."""
         file: Any = self._file
         if self._descriptor is None:
-            data: bytes = getattr(file, "read1", file.read)(size)
-            return data
+            return bytes(getattr(file, "read1", file.read)(size) or b"")
         # A new object for each piece would be slower, and would fragment the heap.
-        if len(self._scratch) != size:
+        if not self._room and len(self._scratch) != size:
             self._scratch = memoryview(bytearray(size))
-        while (count := getattr(file, "readinto1", file.readinto)(self._scratch)) is None:
+        room = (self._room or self._scratch)[:size]
+        while (count := getattr(file, "readinto1", file.readinto)(room)) is None:
             import selectors
 
             with selectors.DefaultSelector() as selector:  # whoever made the pipe left it non-blocking
                 selector.register(self._descriptor, selectors.EVENT_READ)
                 selector.select()
-        return self._scratch[:count]
+        return room[:count]
 
     def _peek(self) -> bytes:
-        taken: list[bytes] = []
-        while sum(map(len, taken)) < PIPE_HEADER_SIZE and (piece := next(self._pieces, b"")):
-            taken.append(bytes(piece))
-        self._pieces = chain(taken, self._pieces)
-        return b"".join(taken)[:PIPE_HEADER_SIZE]
+        taken = b""
+        while len(taken) < PIPE_HEADER_SIZE and (piece := next(self._pieces, b"")):
+            taken += piece
+        start, rest = taken[:PIPE_HEADER_SIZE], taken[PIPE_HEADER_SIZE:]
+        self._pieces = chain(filter(None, [start, rest]), self._pieces)
+        return start
 
     def _unpack(self, wrapper: str, packed: Iterator[Piece]) -> Iterator[Piece]:
         unpacker = Unpacker(wrapper)

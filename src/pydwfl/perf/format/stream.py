@@ -12,7 +12,7 @@ from pydwfl.errors import InputError, UsageError
 from pydwfl.native.records.buffer import Buffer
 from pydwfl.native.records.queue import RecordQueue
 from pydwfl.perf.format import metadata
-from pydwfl.perf.format.buffers import Buffers, Piece
+from pydwfl.perf.format.buffers import Buffers
 from pydwfl.perf.format.damage import Damage
 from pydwfl.perf.format.header import PIPE_HEADER_SIZE, FileHeader, identify
 from pydwfl.perf.format.limits import UnusableError
@@ -21,13 +21,6 @@ from pydwfl.perf.format.source import InputFile, InputName, data_files, name_of,
 
 _STEP_BYTES = 4 << 20
 _TRIM_BYTES = 24 << 20
-
-
-def _without_pipe_header(pieces: Iterator[Piece]) -> Iterator[Piece]:
-    start = b""
-    while len(start) < PIPE_HEADER_SIZE:
-        start += next(pieces)
-    return chain([start[PIPE_HEADER_SIZE:]], pieces)
 
 
 class RecordStream:
@@ -282,7 +275,8 @@ class RecordStream:
         self._scanner = scanner
         try:
             if file is None or end is None:
-                yield from scanner.read_pieces(_without_pipe_header(self._input.pieces()))
+                self._input.skip_start()
+                yield from scanner.read_stream(self._input.read_into)
             else:
                 yield from scanner.read_mapped(file, end)
         except DamageError as error:
