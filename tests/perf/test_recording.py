@@ -1,5 +1,6 @@
 """`pydwfl.open` as a library."""
 
+import io
 import pickle
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import pydwfl
 from pydwfl import libdw
 
 from support import unwind_json
+from support.perf_writer import PerfData
 from support.recordings import CASES, DEMO
 
 
@@ -38,6 +40,26 @@ def test_closed_recording_keeps_only_its_summary():
     assert recording.summary.ends == {"complete": count}
     with pytest.raises(pydwfl.Error, match="closed"):
         next(recording)
+
+
+def test_closing_in_the_middle_of_a_read_ends_it():
+    """As a signal handler does, while a pipe keeps the reader waiting."""
+    data = PerfData()
+    data.event()
+    for _ in range(100):
+        data.sample()
+        data.finish_round()
+
+    class Closing(io.BytesIO):
+        def read1(self, size):
+            if self.tell() > len(self.getvalue()) / 2:
+                recording.close()
+            return super().read1(64)
+
+    recording, samples = pydwfl.open(Closing(data.to_bytes(pipe=True))), []
+    with pytest.raises(pydwfl.Error, match="closed"):
+        samples.extend(recording)
+    assert 30 < len(samples) < 60
 
 
 def test_threads_get_each_sample_once():

@@ -57,7 +57,7 @@ class Recording:
         self._pending: Iterator[Sample] = iter(())
         self._earlier: list[Findings] = []
         self._lock = Lock(self)
-        self._is_closed = self._was_interrupted = False
+        self._is_closed = self._is_reading = self._was_interrupted = False
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +70,10 @@ class Recording:
         with self._lock:
             self._is_closed = True
             self._pending = iter(())
-            self.stream.close()
+            if self._is_reading:  # this is a signal handler, and the read still uses the stream's memory
+                self.stream.stop()
+            else:
+                self.stream.close()
 
     def __iter__(self) -> Self:
         return self
@@ -146,18 +149,27 @@ class Recording:
 
     def _guarded_batches(self) -> Iterator[Batch | None]:
         while True:
-            if self._is_closed:
-                raise UsageError("this recording is closed")
-            if self._was_interrupted:  # or the rest would silently look empty
-                raise UsageError("an exception interrupted the reading of this recording; open it again")
+            self._is_reading = True
             try:
-                batch = next(self._batches)
+                batch = self._next_batch()
             except StopIteration:
                 return
-            except BaseException:
-                self._was_interrupted = True
-                raise
+            finally:
+                self._is_reading = False
+                if self._is_closed:
+                    self.stream.close()
             yield batch
+
+    def _next_batch(self) -> Batch | None:
+        if self._is_closed:
+            raise UsageError("this recording is closed")
+        if self._was_interrupted:  # or the rest would silently look empty
+            raise UsageError("an exception interrupted the reading of this recording; open it again")
+        try:
+            return next(self._batches)
+        except BaseException as error:
+            self._was_interrupted = not isinstance(error, StopIteration)
+            raise
 
 
 class Options(UnwinderOptions, total=False):

@@ -76,8 +76,12 @@ class RecordStream:
                 "try again once nothing writes to it"
             )
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Makes the next `advance` fail, but frees nothing."""
         self._is_closed = True
+
+    def close(self) -> None:
+        self.stop()
         self._resources.close()
 
     def close_with(self, resources: ExitStack) -> None:
