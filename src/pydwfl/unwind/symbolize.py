@@ -57,16 +57,16 @@ def frames_of(
     with _no_collections():
         known = len(sites.shared)
         sites.name_all()
-        shared, anchors, located = sites.shared, sites.anchors, {}
+        shared, anchors, positions, located = sites.shared, sites.anchors, sites.positions, {}
         for address, number in zip(in_order, numbers, strict=True):  # `sites.locations` would keep them all
-            position = sites.positions[number]
+            position = positions[number]
             distance = sites.addresses[number] - anchors[position]
             located[address] = shared[position].moved(distance) if distance else shared[position]
         if unmapped := [address for address, location in located.items() if location.module is None]:
             located |= kernel().locate(unmapped)
         answers = [frames_at(located[address], address, True, "recorded") for address in addresses]
         inlined = [location.inlined for location in shared[known:] if location.inlined]
-        frames = (frame for each in answers for frame in each if type(frame) is Frame)
+        frames = [frame for each in answers for frame in each if type(frame) is Frame]
         untrack(chain(frames, shared[known:], inlined, *inlined))
         return answers
 

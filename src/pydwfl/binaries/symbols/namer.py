@@ -75,7 +75,8 @@ class Namer:
             keys = list(zip(keys, source_keys, strict=True))
         if distances and distances.count(distances[0]) < len(distances):
             keys = list(zip(keys, distances, strict=True))
-        examples = dict(zip(keys, count()))
+        examples: dict[Hashable, int] = {}
+        firsts = list(map(examples.setdefault, keys, count()))  # keys are slow to hash
 
         build_id, functions, symbols = binary.elf.build_id, self._functions, binary.symbols.by_id
         shared, has_numbers, new = [], not self.by_function, tuple.__new__
@@ -90,11 +91,11 @@ class Namer:
             in_file, address = (addresses[n] + distances[n], addresses[n]) if has_numbers else (0, None)
             row = module, build_id, in_file, address, function, name, offset, False, file, line, calls, start
             shared.append(new(Location, row))  # a third of the constructor's cost
-        positions = dict(zip(examples, count()))
+        positions = dict(zip(examples.values(), count()))
         return SharedLocations(
             shared,
             list(map(addresses.__getitem__, examples.values())),
-            list(map(positions.__getitem__, keys)),
+            list(map(positions.__getitem__, firsts)),
         )
 
     def _starts_of_nameless(self, binary: Binary, addresses: list[int], ids: list[int]) -> dict[int, int]:

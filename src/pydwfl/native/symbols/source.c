@@ -104,7 +104,8 @@ static bool visit_for_outer_functions(Walk *walk, Dwarf_Die *die, uint32_t *call
 static bool visit_for_all_functions(Walk *walk, Dwarf_Die *die, uint32_t *call)
 {
     visit_for_outer_functions(walk, die, call);
-    return dwarf_haschildren(die) > 0;
+    /* What an inlined function defines is listed under its abstract entry. */
+    return dwarf_haschildren(die) > 0 && dwarf_tag(die) != DW_TAG_inlined_subroutine;
 }
 
 static bool visit_for_calls(Walk *walk, Dwarf_Die *die, uint32_t *call)
