@@ -52,3 +52,14 @@ def test_push_of_a_word_in_memory(tmp_path):
     run("x86_64-linux-gnu-gcc", "-shared", "-nostdlib", "-xassembler", "-", "-o", path, input=source)
     binary, start = open_binary(path), symbol_values(path)["f"]
     assert [rule_without_cfi(place(binary, start + at)).cfa.offset for at in (0, 2, 4)] == [8, 16, 8]
+
+
+def test_thumb_switch_through_the_link_register_is_no_return(tmp_path):
+    path = tmp_path / "code.so"
+    source = """.syntax unified; .thumb; .type f, %function
+        f: push {r4, lr}; adr lr, 1f; ldr r0, [lr, r0, lsl #2]; add lr, r0
+        jump: bx lr; .balign 4; 1: .word 5; pop {r4, pc}; .size f, . - f
+    """
+    run("arm-linux-gnueabihf-gcc", "-shared", "-nostdlib", "-xassembler", "-", "-o", path, input=source)
+    rule = rule_without_cfi(place(open_binary(path), symbol_values(path)["jump"]))
+    assert (rule.cfa.offset, rule.return_address) == (8, Value(CFA, -4, load=True))

@@ -29,6 +29,7 @@ _END_OF_MEMORY = 1 << 32
 _EF_ARM_BE8 = 0x0080_0000
 _ALWAYS = 0xE
 _ARM_NOP = 0xE320_F000
+_THUMB_ADD_TO_LR = 0x4486
 _BX_PC = 0x4778  # starts a veneer from Thumb to ARM
 _IT, _IT_REACH = 0xBF, 14  # its high byte, and how far before an instruction of its block it can be
 _RETURN_REACH = 96
@@ -300,7 +301,9 @@ class ArmDecoder(Decoder):
         if self.code_before(plain + size, 8).endswith(_HANDLER_JUMP[address & 1]):
             return STOP
         is_pop = write.action is Action.LOAD and write.base in (SP, self.arch.frame_pointer)
-        if is_pop or write == Effect(Action.MOVE, PC, LR):
+        # GCC may work out the target of a switch in the link register.
+        ends_switch = address & 1 and self.number(plain - 2, 2) & 0xFF87 == _THUMB_ADD_TO_LR
+        if is_pop or (write == Effect(Action.MOVE, PC, LR) and not ends_switch):
             effects = (e._replace(register=RETURN_ADDRESS) if e is write else e for e in instruction.effects)
             # A single word taken from the frame and left there is a computed goto's target.
             if not is_pop or len(instruction.effects) > 1:

@@ -327,7 +327,9 @@ static void decode_unconditional(const uint8_t *code, uint64_t address, pd_instr
     if (pc && out->flow == PD_FLOW_NEXT) {
         /* A single word taken from the frame and left there is a computed goto's target. */
         bool pops = pc->load && (pc->base == SP || pc->base == FP) && out->write_count > 1;
-        out->flow = pops || (!pc->load && pc->base == LR && !pc->offset) ? PD_FLOW_RETURN : PD_FLOW_COMPUTED_JUMP;
+        bool ends_switch = address & 1 && (half_at(code - 2) & 0xff87) == 0x4486; /* it follows `add lr, r` */
+        bool uses_link = !pc->load && pc->base == LR && !pc->offset && !ends_switch;
+        out->flow = pops || uses_link ? PD_FLOW_RETURN : PD_FLOW_COMPUTED_JUMP;
     }
 }
 
