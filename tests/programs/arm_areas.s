@@ -98,6 +98,33 @@
     pop {r4, pc}
     end two_frames
 
+@ The same, but only a switch leads to that call.
+    function aborts_in_a_case
+    push {r4, lr}
+    cmp r0, #0
+    beq 1f
+    bx r1
+    push {r0, r1}
+    mov r0, r1
+    bl abort
+1:  bl leaf
+    pop {r4, pc}
+    end aborts_in_a_case
+
+    function abort
+1:  b 1b
+    end abort
+
+    .if WIDTH == 16
+    function switches_by_link_register
+    push {r4, lr}
+    mov lr, r1
+    add lr, r0
+    bx lr
+    pop {r4, pc}
+    end switches_by_link_register
+    .endif
+
     function needless_frame_pointer
     push {r7, lr}
     add r7, sp, #0

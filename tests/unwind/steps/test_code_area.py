@@ -84,7 +84,4 @@ def test_compiled_code_and_libc(compiler, flags, tmp_path, monkeypatch):
     planned = list(planned_by_c(path, addresses, monkeypatch))
     assert sum(site.is_activation for site, _, _ in planned) > 0.7 * len(addresses)
     assert sum(not site.is_activation for site, _, _ in planned) > 10
-    # After a switch, only C finds the frame of a call that never returns.
-    differing = [(hex(site.address), step) for site, agrees, step in planned if not agrees]
-    assert len(differing) < 0.005 * len(planned)
-    assert all(isinstance(step, planning.Stop) and step.end == End.NO_UNWIND_INFO for _, step in differing)
+    assert [(hex(site.address), step) for site, agrees, step in planned if not agrees] == []

@@ -41,5 +41,7 @@ bool pd_areas_add(pd_module *module, uint64_t address, pd_area area)
 
 void pd_areas_clear(pd_module *module)
 {
+    for (size_t i = 0; i < module->area_count; i++)
+        free(module->areas[i].reached);
     free(module->areas);
 }

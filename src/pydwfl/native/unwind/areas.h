@@ -12,6 +12,7 @@ struct pd_area {
     bool owns_entry; /* the table's entry starts with the function, so it was written for it */
     uint8_t mode;    /* the bits that its addresses carry */
     const pd_shared_rule *confirmed, *refuted; /* without a table: rules that were last tried on all its calls */
+    bool *reached; /* by offset in the function: the calls that its entry leads to, other than through a switch */
 };
 
 /* Adds as much of the area as lies in the gap around `address`. False when out of memory. */

@@ -25,11 +25,11 @@ typedef struct {
     const pd_module *module;
     const pd_range *function; /* if set, the search stays in it and passes its calls, rather than use their rules */
     const pd_rule *at_calls;  /* if set too, it follows every path from the entry, and tries this rule at each call */
+    bool *reached;            /* with `at_calls`: see pd_area */
 } goal;
 
 typedef struct {
     goal goal;
-    bool has_met_call;
     uint32_t steps, target_count, pending_count;
     struct {
         uint64_t address;
@@ -168,8 +168,8 @@ static outcome make_rule(const search *s, const path *p, pd_rule *rule)
 }
 
 /* The rule that holds during a call. A table's entry may extend over code that had none of its own, so one that began
- * earlier must agree with a way on to a return. That way assumes that calls return, so without a table its rule must
- * also be what the function's entry implies for every call. */
+ * earlier must agree with a way on to a return. That way assumes that calls return, so without a table the paths from
+ * the function's entry must come to this call, and imply the same rule for every call. */
 static outcome rule_in_call(goal g, pd_area *area, uint64_t call, pd_shared_rule **shared)
 {
     const pd_rule *table = (*shared = area->table_rule) ? &area->table_rule->rule : NULL;
@@ -187,12 +187,16 @@ static outcome rule_in_call(goal g, pd_area *area, uint64_t call, pd_shared_rule
     if (rule.via != PD_VIA_STUB || !(*shared = pd_sites_intern_rule(g.walk->sites, &rule)))
         return DEAD_END;
     if (*shared != area->confirmed && *shared != area->refuted) {
+        if (!area->reached && !(area->reached = calloc(area->function.end - area->function.start, sizeof(bool))))
+            return GAVE_UP;
         g.at_calls = &(*shared)->rule;
+        g.reached = area->reached;
         if ((result = run_search(g, area->function.start | area->mode, &rule)) == UNDESCRIBED)
             return result;
-        *(result == FOUND ? &area->confirmed : &area->refuted) = *shared;
+        *(result == DEAD_END ? &area->confirmed : &area->refuted) = *shared;
     }
-    return *shared == area->confirmed ? FOUND : DEAD_END;
+    bool holds = *shared == area->confirmed && area->reached[call - area->mode - area->function.start];
+    return holds ? FOUND : DEAD_END;
 }
 
 /* Whether a rule leads from a path back to the registers that the search began with. */
@@ -213,8 +217,10 @@ static bool pass_call(search *s, path *p)
     for (int slot = 0; slot < PD_FOLLOWED_SLOTS; slot++)
         if (slot != cpu->sp && !(cpu->callee_saved >> slot & 1))
             p->registers[slot] = UNKNOWN;
-    s->has_met_call = true;
-    return !s->goal.at_calls || undoes(s, *p, s->goal.at_calls);
+    if (!s->goal.at_calls)
+        return true;
+    s->goal.reached[(p->address & cpu->pc_mask) - s->goal.function->start] = true;
+    return undoes(s, *p, s->goal.at_calls);
 }
 
 /* Leaves a path for later, unless there are too many. */
@@ -303,8 +309,6 @@ static outcome run_search(goal g, uint64_t address, pd_rule *rule)
     outcome result;
     while ((result = visit(s, &p, rule)) == DEAD_END && s->pending_count)
         p = s->pending[--s->pending_count];
-    if (result == DEAD_END && g.at_calls && s->has_met_call)
-        result = FOUND;
     free(s);
     return result;
 }
