@@ -130,7 +130,7 @@ def test_symbolize(race, report, tmp_path):
         "pydwfl": Command([sys.executable, PROGRAMS / "symbolize.py", path, start, end, offset], addresses),
         "llvm-symbolizer": Command([program("llvm-symbolizer"), "-e", path], addresses),
     }
-    ours, theirs = race("10,000 addresses with lines", commands, rounds=7)
+    ours, theirs = race("10,000 addresses with lines", commands, rounds=25)
     report.require(Goal("symbolize: CPU time over llvm-symbolizer's", ours.cpu / theirs.cpu, at_most=1))
 
 
