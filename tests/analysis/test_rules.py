@@ -54,12 +54,25 @@ def test_push_of_a_word_in_memory(tmp_path):
     assert [rule_without_cfi(place(binary, start + at)).cfa.offset for at in (0, 2, 4)] == [8, 16, 8]
 
 
-def test_thumb_switch_through_the_link_register_is_no_return(tmp_path):
+def thumb_rules(tmp_path, body, *labels):
     path = tmp_path / "code.so"
-    source = """.syntax unified; .thumb; .type f, %function
-        f: push {r4, lr}; adr lr, 1f; ldr r0, [lr, r0, lsl #2]; add lr, r0
-        jump: bx lr; .balign 4; 1: .word 5; pop {r4, pc}; .size f, . - f
-    """
+    source = f".syntax unified; .thumb; .type f, %function; f: {body}; .size f, . - f\n"
     run("arm-linux-gnueabihf-gcc", "-shared", "-nostdlib", "-xassembler", "-", "-o", path, input=source)
-    rule = rule_without_cfi(place(open_binary(path), symbol_values(path)["jump"]))
+    return [rule_without_cfi(place(open_binary(path), symbol_values(path)[label])) for label in labels]
+
+
+def test_thumb_switch_through_the_link_register_is_no_return(tmp_path):
+    body = """push {r4, lr}; adr lr, 1f; ldr r0, [lr, r0, lsl #2]; add lr, r0
+        jump: bx lr; .balign 4; 1: .word 5; pop {r4, pc}"""
+    (rule,) = thumb_rules(tmp_path, body, "jump")
     assert (rule.cfa.offset, rule.return_address) == (8, Value(CFA, -4, load=True))
+
+
+def test_conditional_epilogue_in_two_it_blocks(tmp_path):
+    body = """push {r4, lr}; sub sp, #16
+        before: cmp r0, #0; itttt gt; movgt.w r0, #1; movgt.w r1, #1; movgt.w r2, #1; addgt.w sp, #16
+        between: it gt
+        last: popgt {r4, pc}
+        after: add sp, #16; pop {r4, pc}"""
+    rules = thumb_rules(tmp_path, body, "before", "between", "last", "after")
+    assert [rule and rule.cfa.offset for rule in rules] == [24, None, None, 24]

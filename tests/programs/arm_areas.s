@@ -123,6 +123,17 @@
     bx lr
     pop {r4, pc}
     end switches_by_link_register
+
+    function leaves_in_two_blocks
+    push {r4, lr}
+    sub sp, #16
+    it gt
+    addgt sp, #16
+    it gt
+    popgt {r4, pc}
+    add sp, #16
+    pop {r4, pc}
+    end leaves_in_two_blocks
     .endif
 
     function needless_frame_pointer

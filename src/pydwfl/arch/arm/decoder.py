@@ -31,7 +31,7 @@ _ALWAYS = 0xE
 _ARM_NOP = 0xE320_F000
 _THUMB_ADD_TO_LR = 0x4486
 _BX_PC = 0x4778  # starts a veneer from Thumb to ARM
-_IT, _IT_REACH = 0xBF, 14  # its high byte, and how far before an instruction of its block it can be
+_IT, _IT_REACH = 0xBF, 18  # its high byte, and how far before the end of its block it can be
 _RETURN_REACH = 96
 _MOV_LR_PC = 0x01A0E00F
 _CONTEXT = 8  # words on either side of an address that are read to tell its instruction set
@@ -250,7 +250,10 @@ class ArmDecoder(Decoder):
         """The conditional instructions directly before this one; None if it is unconditional."""
         if address & 1:
             if address not in self._runs:
-                self._runs[address] = self._it_block(address)
+                block = self._it_block(address)
+                if block is not None:  # a conditional epilogue may have begun in the block before
+                    block[:0] = self._it_block((block[0] if block else address) - 2) or ()
+                self._runs[address] = block
             return self._runs[address]
         if self.number(address) >> 28 >= _ALWAYS:
             return None
@@ -260,17 +263,19 @@ class ArmDecoder(Decoder):
         return run
 
     def _it_block(self, address: int) -> list[int] | None:
+        """What precedes an instruction in its block. An `it` counts as part of a block that it follows."""
         before = self.image.read(address - 1 - _IT_REACH, _IT_REACH)
         if _IT not in before[1::2]:
             return None
-        for start in range(address - 2, address - 16, -2):
+        for start in range(address - 2, address - 2 - _IT_REACH, -2):
             offset = start - address + _IT_REACH
             half = int.from_bytes(before[offset : offset + 2], "little")
-            if half >> 8 == _IT and half & 15 and self._starts_instruction(start - 1, _THUMB):
+            if _is_it(half) and self._starts_instruction(start - 1, _THUMB):
                 run = [start + 2]
                 while run[-1] < address:
                     run.append(run[-1] + self._size(run[-1]))
-                is_inside = run[-1] == address and len(run) <= 5 - (half & -half).bit_length()
+                count = 5 - (half & -half).bit_length() + _is_it(self.number(address - 1, 2))
+                is_inside = run[-1] == address and len(run) <= count
                 return run[:-1] if is_inside and not self.is_constant(start & ~2) else None
         return None
 
@@ -311,6 +316,10 @@ class ArmDecoder(Decoder):
         if self.image.is_stub(plain) or _VENEER_END[address & 1].search(self.code_before(plain + size, 8)):
             return leave(size, LR, Flow.TAIL_CALL)
         return Instruction(size, (), Flow.JUMP)
+
+
+def _is_it(half: int) -> bool:
+    return half >> 8 == _IT and half & 15 != 0
 
 
 def _literal(address: int, load: bytes, mode: int) -> int:

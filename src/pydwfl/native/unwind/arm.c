@@ -4,7 +4,7 @@
 enum { FP = 11, SP = 13, LR = 14, PC = 15, ALWAYS = 14 };
 enum { UP_AFTER = 1, DOWN_BEFORE = 2 };
 enum { LOADS = 1, BEFORE = 2, UPDATES = 4, PARTIAL = 8 /* less than a word */ };
-enum { IT_REACH = 14, LONGEST_RUN = 16, LOOK_BACK = IT_REACH + 2 * LONGEST_RUN };
+enum { IT_REACH = 18, LONGEST_RUN = 16, LOOK_BACK = 2 * (IT_REACH + LONGEST_RUN) };
 
 static uint32_t bits(uint32_t word, int lowest, int count)
 {
@@ -342,6 +342,25 @@ static bool starts_instruction(const uint8_t *code)
     return run % 2 == 0;
 }
 
+static bool is_it(const uint8_t *code)
+{
+    return code[1] == 0xbf && code[0] & 15;
+}
+
+/* The first instruction of the block that holds this one, or that this `it` directly follows; else null. */
+static const uint8_t *it_block(const uint8_t *code)
+{
+    for (const uint8_t *first = code; first > code - IT_REACH; first -= 2) {
+        if (!is_it(first - 2) || !starts_instruction(first - 2))
+            continue;
+        const uint8_t *at = first;
+        for (int left = 3 + is_it(code) - __builtin_ctz(first[-2]); left && at < code; left--)
+            at += thumb_size(at);
+        return at == code ? first : NULL;
+    }
+    return NULL;
+}
+
 /* The first of the conditional instructions that run up to this one; null if this one is unconditional. */
 static const uint8_t *conditional_run(const uint8_t *code, bool is_thumb)
 {
@@ -351,15 +370,9 @@ static const uint8_t *conditional_run(const uint8_t *code, bool is_thumb)
             first -= 4;
         return code[3] >> 4 < ALWAYS ? first : NULL;
     }
-    for (; first > code - IT_REACH; first -= 2) {
-        if (first[-1] != 0xbf || !(first[-2] & 15) || !starts_instruction(first - 2))
-            continue;
-        const uint8_t *at = first;
-        for (int left = 3 - __builtin_ctz(first[-2]); left && at < code; left--)
-            at += thumb_size(at);
-        return at == code ? first : NULL;
-    }
-    return NULL;
+    first = it_block(code);
+    const uint8_t *earlier = first ? it_block(first - 2) : NULL;
+    return earlier ? earlier : first;
 }
 
 void pd_decode_arm(const uint8_t *code, uint64_t start, uint64_t end, uint64_t address, pd_instruction *out)
