@@ -54,17 +54,18 @@ def test_push_of_a_word_in_memory(tmp_path):
     assert [rule_without_cfi(place(binary, start + at)).cfa.offset for at in (0, 2, 4)] == [8, 16, 8]
 
 
-def thumb_rules(tmp_path, body, *labels):
+def arm_rules(tmp_path, body, *labels):
+    """At labels in a function that starts in Thumb."""
     path = tmp_path / "code.so"
     source = f".syntax unified; .thumb; .type f, %function; f: {body}; .size f, . - f\n"
     run("arm-linux-gnueabihf-gcc", "-shared", "-nostdlib", "-xassembler", "-", "-o", path, input=source)
-    return [rule_without_cfi(place(open_binary(path), symbol_values(path)[label])) for label in labels]
+    return [rule_without_cfi(place(open_binary(path), symbol_values(path)[label] & ~1)) for label in labels]
 
 
 def test_thumb_switch_through_the_link_register_is_no_return(tmp_path):
     body = """push {r4, lr}; adr lr, 1f; ldr r0, [lr, r0, lsl #2]; add lr, r0
         jump: bx lr; .balign 4; 1: .word 5; pop {r4, pc}"""
-    (rule,) = thumb_rules(tmp_path, body, "jump")
+    (rule,) = arm_rules(tmp_path, body, "jump")
     assert (rule.cfa.offset, rule.return_address) == (8, Value(CFA, -4, load=True))
 
 
@@ -74,5 +75,27 @@ def test_conditional_epilogue_in_two_it_blocks(tmp_path):
         between: it gt
         last: popgt {r4, pc}
         after: add sp, #16; pop {r4, pc}"""
-    rules = thumb_rules(tmp_path, body, "before", "between", "last", "after")
+    rules = arm_rules(tmp_path, body, "before", "between", "last", "after")
     assert [rule and rule.cfa.offset for rule in rules] == [24, None, None, 24]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "vldr s0, 1f; b entry; .balign 4; 1: .float -0.7853982",
+        "vldr d0, 1f; b entry; .balign 8; 1: .double -0.7853982",
+        "adr r0, 1f; bx lr; .balign 4; 1: .float -0.7853982; .type entry, %function; .size entry, 10",
+    ],
+    ids=["float", "double", "table"],
+)
+def test_negative_constant_is_no_it_instruction(before, tmp_path):
+    body = f"{before}; entry: push {{r4, lr}}; nop; nop; nop; pop {{r4, pc}}"
+    (rule,) = arm_rules(tmp_path, body, "entry")
+    assert (rule.cfa.offset, rule.return_address.load) == (0, False)
+
+
+def test_jump_into_an_unrolled_loop_is_no_veneer(tmp_path):
+    body = """nop; .arm; .balign 4; .type copy, %function
+        copy: push {r4, lr}; ldr lr, [r1]; jump: add pc, pc, ip; nop; pop {r4, pc}; .size copy, . - copy"""
+    (rule,) = arm_rules(tmp_path, body, "jump")
+    assert (rule.cfa.offset, rule.return_address) == (8, Value(CFA, -4, load=True))

@@ -32,6 +32,7 @@ def decoder_of(code):
         segment=lambda kind: range(0),
         code_around=lambda address: range(START, START + len(code)),
         is_stub=lambda address: False,
+        function_at=lambda address: None,
     )
 
     decoder = ArmDecoder(ARM, image)

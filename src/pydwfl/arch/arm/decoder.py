@@ -36,10 +36,10 @@ _RETURN_REACH = 96
 _MOV_LR_PC = 0x01A0E00F
 _CONTEXT = 8  # words on either side of an address that are read to tell its instruction set
 
-# What ends a linker's veneer: ldr pc, literal; add pc, ip, pc; or an address put in ip, and bx ip.
+# What ends a linker's veneer: ldr pc, literal; a literal in ip added to pc; or an address in ip, and bx ip.
 _VENEER_END = {
     _ARM: re.compile(
-        rb"(?s)(\x04\xf0\x1f\xe5|\x0f\xf0\x8c\xe0|\x0c\xf0\x8f\xe0|.[\xf0-\xff]\xbc\xe5"
+        rb"(?s)(\x04\xf0\x1f\xe5|.\xc0\x9f\xe5(\x0f\xf0\x8c|\x0c\xf0\x8f)\xe0|.[\xf0-\xff]\xbc\xe5"
         rb"|(\x0f\xc0\x8c\xe0|\x0c\xc0\x8f\xe0|\0\xc0\x9f\xe5|.[\xc0-\xcf][\x40-\x4f]\xe3)\x1c\xff\x2f\xe1)\Z"
     ),
     _THUMB: re.compile(
@@ -57,7 +57,11 @@ _HANDLER_JUMP = {_ARM: b"\x0c\xd0\xa0\xe1\x04\xf0\x9d\xe4", _THUMB: b"\xe5\x46\x
 _PECULIAR = re.compile(rb"\xff\x1f\x2d\xe9|\x2d\xe9\xff\x1f|\x0c\xd0\xa0\xe1|\xe5\x46\x00\xbd|\x0f\xe0\xa0")
 _PECULIAR_REACH = 24
 _LITERAL_REACH = 4096
-_LITERAL_LOAD = {_ARM: rb"(?s)(?=(..)\x9f[\x05\x15\xe5])", _THUMB: rb"(?s)(?=(.[\x48-\x4f]|\xdf\xf8..))"}
+_LITERAL_LOAD = {
+    _ARM: rb"(?s)(?=(..)\x9f[\x05\x15\xe5])",
+    _THUMB: rb"(?s)(?=(.[\x48-\x4f]|\xdf\xf8..|[\x9f\xdf]\xed..))",
+}
+_VLDR = 0xED
 _THUMB_PADDING = (0, 0xBF00, 0x46C0)
 _WIDE_PADDING = (0x8000F3AF, 0xE320F000, 0xE1A00000)
 
@@ -197,19 +201,19 @@ class ArmDecoder(Decoder):
     def is_constant(self, address: int) -> bool:
         """A word is a constant if a PC-relative load in the code before it points at it."""
         mode, word = address & 1, address & ~1
-        page = word - word % _LITERAL_REACH
-        return word in self._literals(page, mode) or word in self._literals(page - _LITERAL_REACH, mode)
+        page, first = word - word % _LITERAL_REACH, self.image.code_around(word).start
+        return any(word in self._literals(max(first, each), mode) for each in (page, page - _LITERAL_REACH))
 
-    def _literals(self, page: int, mode: int) -> set[int]:
-        if page | mode not in self._loaded_from:
-            last = page + _LITERAL_REACH - 1
-            start = page if self.image.code_around(page) else self.image.code_around(last).start
-            literals = self._loaded_from[page | mode] = set()
+    def _literals(self, start: int, mode: int) -> set[int]:
+        """The words that are loaded from `start` to the end of its page."""
+        if start | mode not in self._loaded_from:
+            last = start | _LITERAL_REACH - 1
+            literals = self._loaded_from[start | mode] = set()
             for match in re.finditer(_LITERAL_LOAD[mode], self.image.read(start, last + 3 - start)):
                 address = start + match.start()
                 if address & ~3 not in literals and self._starts_instruction(address, mode):
-                    literals.add(_literal(address, match[1], mode))
-        return self._loaded_from[page | mode]
+                    literals.update(_loaded_words(address, match[1], mode))
+        return self._loaded_from[start | mode]
 
     def _starts_instruction(self, address: int, mode: int) -> bool:
         """In Thumb code, an address starts an instruction unless an odd run of first halves precedes it."""
@@ -276,8 +280,13 @@ class ArmDecoder(Decoder):
                     run.append(run[-1] + self._size(run[-1]))
                 count = 5 - (half & -half).bit_length() + _is_it(self.number(address - 1, 2))
                 is_inside = run[-1] == address and len(run) <= count
-                return run[:-1] if is_inside and not self.is_constant(start & ~2) else None
+                return run[:-1] if is_inside and self._may_precede(start, address) else None
         return None
+
+    def _may_precede(self, it: int, address: int) -> bool:
+        """Whether an `it` is code of the same function. The top of many a negative float reads as one."""
+        function_at = self.image.function_at
+        return function_at(it - 1) == function_at(address - 1) and not self.is_constant(it & ~2)
 
     def _unconditional(self, address: int) -> Instruction:
         word = self.number(address & ~1)
@@ -322,11 +331,15 @@ def _is_it(half: int) -> bool:
     return half >> 8 == _IT and half & 15 != 0
 
 
-def _literal(address: int, load: bytes, mode: int) -> int:
+def _loaded_words(address: int, load: bytes, mode: int) -> tuple[int, ...]:
     """Where a load reads, given its address and the bytes that hold its offset."""
+    base = address + (4 if mode == _THUMB else 8) & ~3
     if mode == _THUMB and len(load) == 2:
-        return (address + 4 & ~3) + 4 * load[0]
-    return (address + (4 if mode == _THUMB else 8) & ~3) + (int.from_bytes(load[-2:], "little") & 0xFFF)
+        return (base + 4 * load[0],)
+    if mode == _THUMB and load[1] == _VLDR:
+        word = base + 4 * load[2]
+        return (word, word + 4) if load[3] & 1 else (word,)
+    return (base + (int.from_bytes(load[-2:], "little") & 0xFFF),)
 
 
 DECODER = ArmDecoder
