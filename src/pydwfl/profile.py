@@ -1,5 +1,6 @@
 """`Profile`: samples added up by call chain."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple
@@ -183,8 +184,9 @@ class Profile:
 
         Frame number n is `locations[n]`, or `locations[positions[n]]` if there are `positions`.
         """
-        numbers = dict(zip(contexts, self._contexts.numbers(contexts.values()), strict=True))
-        table = [numbers.get(number, 0) for number in range(max(numbers, default=0) + 1)]
+        table = array("I", [0]) * (max(contexts, default=0) + 1)
+        for theirs, ours in zip(contexts, self._contexts.numbers(contexts.values()), strict=True):
+            table[theirs] = ours
         frames = self._locations.numbers(locations)
         stacks = self.totals.merge(
             totals, table, frames if positions is None else map(frames.__getitem__, positions)

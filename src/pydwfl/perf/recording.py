@@ -110,18 +110,16 @@ class Recording:
         self._name_processes(merged)
 
     def _name_processes(self, profile: Profile) -> None:
-        profile.process_names.clear()
-        for context in profile.contexts:
-            main_thread = None if context.pid is None else self.batcher.threads.main_threads.get(context.pid)
-            if main_thread and main_thread.name:
-                profile.process_names[context] = main_thread.name
+        main_threads = self.batcher.threads.main_threads
+        names: dict[int | None, str | None] = {pid: thread.name for pid, thread in main_threads.items()}
+        profile.process_names = {each: name for each in profile.contexts if (name := names.get(each.pid))}
 
     def _contexts(self, totals: Totals) -> dict[int, Context]:
-        contexts = {}
+        contexts, threads = {}, self.batcher.threads.in_order
         for number in totals.contexts():
             thread_number, end = thread_and_end(number)
-            thread = self.batcher.threads.in_order[thread_number]
-            contexts[number] = Context(thread.event, thread.comm, thread.pid, thread.tid, end)
+            comm, pid, tid, event, _, _ = threads[thread_number]
+            contexts[number] = tuple.__new__(Context, (event, comm, pid, tid, end))
         return contexts
 
     @property
