@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from html import escape
 
 OURS = "pydwfl"
-_ROW_HEIGHT, _BARS_LEFT, _BARS_WIDTH, _CHART_WIDTH = 20, 170, 470, 720
+_ROW_HEIGHT, _BARS_LEFT, _BARS_WIDTH, _CHART_WIDTH = 20, 190, 460, 720
 
 
 @dataclass(frozen=True)
