@@ -1,5 +1,7 @@
 """Modules: what a mapping holds, and so how its frames are stepped from and named."""
 
+from typing import TYPE_CHECKING
+
 from pydwfl.arch import KERNEL_PAGES, Arch
 from pydwfl.binaries.files.lookup import IN_ZIP, MEMFD, FileRequest, Lookup
 from pydwfl.binaries.symbols.binary import Binary, has_go
@@ -9,7 +11,11 @@ from pydwfl.libdw.library import too_old_for
 from pydwfl.model import Location, SharedLocations, path_text
 from pydwfl.native.unwind.sites import End, Planning, lend_code, new_module
 from pydwfl.native.unwind.space import MappedRange
+from pydwfl.tables import cached_property
 from pydwfl.unwind.steps.code_point import CodePoint
+
+if TYPE_CHECKING:
+    from pydwfl.binaries.symbols.starts import FunctionStarts
 
 _ANONYMOUS = ("//anon", "[", "/dev/zero", "/anon_hugepage", "/SYSV", MEMFD)
 
@@ -129,6 +135,17 @@ class FileModule(CodeModule):
         """`address` is the one that is looked up: one less than a return address."""
         assert self._arch is not None  # only walks from registers get here
         return CodePoint(self._arch, self.binary, (address + (not is_activation)) % (1 << 64), is_activation)
+
+    def function_start(self, address: int) -> int | None:
+        """By the symbol at an address, or else by the unwind tables."""
+        symbol = self.binary.symbols.at(address)
+        return symbol.start if symbol else self._starts.find([address]).get(address)
+
+    @cached_property
+    def _starts(self) -> "FunctionStarts":
+        from pydwfl.binaries.symbols.starts import FunctionStarts
+
+        return FunctionStarts(self.binary)
 
     def _lend_code(self) -> None:
         """Lets C read the largest executable segment."""

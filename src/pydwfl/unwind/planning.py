@@ -79,15 +79,8 @@ def _ends_fiber(sites: SiteTable, file: FileModule, point: CodePoint) -> bool:
     row = sites.fetch_row(file.native, compiled(point.arch), point.pc, is_activation=True)
     is_root_by_cfi = bool(row.shared) and row.shared.rule.is_outermost
     pc = point.pc & point.arch.pc_mask
-    starts_function = row.may_be_entry or _function_start(point, pc) == pc
+    starts_function = row.may_be_entry or file.function_start(pc) == pc
     return code.file_code(point).outermost.ends_fiber(point.pc, is_root_by_cfi, starts_function)
-
-
-def _function_start(point: CodePoint, address: int) -> int | None:
-    from pydwfl.binaries.symbols.starts import FunctionStarts
-
-    symbol = point.binary.symbols.at(address)
-    return symbol.start if symbol else FunctionStarts(point.binary).find([address]).get(address)
 
 
 def _by_cfi_or_code(file: FileModule, point: CodePoint, row: "pd_cfi_row") -> Step:
@@ -148,20 +141,24 @@ def never_returns(sites: SiteTable, site: Site, module: CodeModule) -> bool:
 
     An innermost frame needs CFI too, since a loop without a way out says little about its frame.
     """
-    found = module.file_at(site.address) if module.native.planning != Planning.NEVER else None
+    found = _readable_file(site, module)
     if found is None or (site.is_activation and not sites.follows_cfi(site.number)):
         return False
     file, address = found
     point = file.code_point(address, site.is_activation)
     if not code.never_returns(point):
         return False
-    if (start := _function_start(point, address)) is None:
+    if (start := file.function_start(address)) is None:
         return True
     row = sites.fetch_row(file.native, compiled(point.arch), start, is_activation=True)
     is_cold_part = bool(row.shared) and not row.may_be_entry  # of a function that lies elsewhere
     return not is_cold_part and code.never_returns(file.code_point(start, is_activation=True))
 
 
+def _readable_file(site: Site, module: CodeModule) -> tuple[FileModule, int] | None:
+    return module.file_at(site.address) if module.native.planning != Planning.NEVER else None
+
+
 def _point(site: Site, module: CodeModule) -> CodePoint | None:
-    found = module.file_at(site.address) if module.native.planning != Planning.NEVER else None
+    found = _readable_file(site, module)
     return found and found[0].code_point(found[1], site.is_activation)
