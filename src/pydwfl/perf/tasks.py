@@ -66,8 +66,8 @@ class Tasks:
         self._jit = jit
         self._contexts = contexts
         self.file_requests = FileRequests()
-        self._file_keys: dict[tuple[object, ...], int] = {}
-        """Of the plain files met so far, which most later mappings are of."""
+        self._plain_files: dict[tuple[object, ...], FileRequest] = {}
+        """Those met so far, which most later mappings are of."""
         self._processes: dict[int, Process] = {}
         self.threads: dict[int, Thread] = {}
         self._exited: list[Thread] = []
@@ -95,9 +95,8 @@ class Tasks:
         build_id = record.build_id or self._build_id(record)
         end = min(record.start + record.size, LAST_ADDRESS)
         identity = record.path, build_id, record.inode, record.generation
-        if identity in self._file_keys and not mappings.generated:
-            mappings.space.map(record.start, end, record.offset, self._file_keys[identity])
-            mappings.chosen_arches.clear()
+        if identity in self._plain_files and not mappings.generated:
+            mappings.map(record.start, end, record.offset, self._plain_files[identity])
             return
         request = FileRequest(record.path, build_id, None, record.inode, record.generation)
         is_dump = is_jitdump(record.path)
@@ -115,7 +114,7 @@ class Tasks:
             self._map_memory(mappings, record.start, end, record.offset, request)
             return
         mappings.map(record.start, end, record.offset, request)
-        self._file_keys[identity] = self.file_requests[request]
+        self._plain_files[identity] = request
         # perf lists a running process's mappings upwards, so a copy of this file's first pages came earlier.
         below = mappings.generated and record.start and mappings.space.find(record.start - 1)
         if below and is_anonymous(mappings.file_request(below)):
