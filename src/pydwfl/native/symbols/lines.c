@@ -106,9 +106,7 @@ static bool read_plain_list(reader *in, Files *list, const Files *directories)
 /* Narrows `in` to the unit's program. */
 static bool read_header(reader *in, Header *header, Files *files)
 {
-    uint64_t size = read_word(in, 4);
-    header->offset_size = size == UINT32_MAX ? 8 : 4;
-    *in = take(in, size == UINT32_MAX ? read_word(in, 8) : size);
+    *in = take(in, read_length(in, &header->offset_size));
     unsigned version = read_word(in, 2);
     if (version < 2 || version > 5)
         return false;
@@ -122,10 +120,10 @@ static bool read_header(reader *in, Header *header, Files *files)
     header->operand_counts = take(&fields, header->opcode_base - 1u);
 
     Files none = {0}, directories = {0};
-    if (version == 5 ? read_described_list(&fields, header, &directories, &none)
-                     : read_plain_list(&fields, &directories, &none))
-        version == 5 ? read_described_list(&fields, header, files, &directories)
-                     : read_plain_list(&fields, files, &directories);
+    if (version == 5 && read_described_list(&fields, header, &directories, &none))
+        read_described_list(&fields, header, files, &directories);
+    else if (version < 5 && read_plain_list(&fields, &directories, &none))
+        read_plain_list(&fields, files, &directories);
     free(directories.items);
     return header->line_range && header->opcode_base;
 }

@@ -29,10 +29,8 @@ static inline void skip_pointer(reader *in, uint8_t encoding)
 /* Takes an entry off `table`. It is a CIE if `*its_cie` comes out as its own offset. False at the end. */
 static inline bool read_entry(reader *table, const uint8_t *start, reader *entry, uint64_t *its_cie)
 {
-    uint64_t offset = table->at - start, size = read_word(table, 4);
-    unsigned word_size = size == UINT32_MAX ? 8 : 4;
-    if (word_size == 8)
-        size = read_word(table, 8);
+    unsigned word_size;
+    uint64_t offset = table->at - start, size = read_length(table, &word_size);
     *entry = take(table, size);
 
     uint64_t id_offset = entry->at - start, id = word_size == 8 ? read_word(entry, 8) : read_word(entry, 4);

@@ -39,6 +39,14 @@ static inline uint64_t read_word(reader *in, unsigned size)
     return in->format->is_big_endian ? value >> (64 - 8 * size) : value;
 }
 
+/* Reads an initial length, whose form tells the size of the offsets in what follows. */
+static inline uint64_t read_length(reader *in, unsigned *offset_size)
+{
+    uint64_t length = read_word(in, 4);
+    *offset_size = length == UINT32_MAX ? 8 : 4;
+    return *offset_size == 8 ? read_word(in, 8) : length;
+}
+
 static inline uint64_t read_leb128(reader *in)
 {
     uint64_t value = 0;
